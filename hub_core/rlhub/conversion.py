@@ -1,0 +1,116 @@
+"""Turns answers and table cells into what a reward's annotations ask for."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from inspect import Parameter
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from .errors import excerpt
+
+MAX_NUMBER_CHARACTERS = 1000
+MAX_JSON_DEPTH = 100
+
+Mark = Literal[".", ","]
+
+_SIGN, _EXPONENT = r"[+-]?", r"(?:[eE][+-]?\d{1,3})?"
+_NUMBER: dict[Mark, re.Pattern[str]] = {
+    ".": re.compile(rf"{_SIGN}(?=\.?\d)(?:\d*|[1-9]\d{{0,2}}(?:[,'’\u00a0\u202f]\d{{3}})+)(?:\.\d*)?{_EXPONENT}"),
+    ",": re.compile(rf"{_SIGN}(?:\d+|[1-9]\d{{0,2}}(?:[.'’\u00a0\u202f]\d{{3}})+)(?:,\d+)?{_EXPONENT}"),
+}
+
+
+def parse_number(text: str, decimal_mark: Mark | None = ".") -> Fraction:
+    """A finite decimal number or fraction, exactly. With no mark given, either is read unless that is ambiguous."""
+    text = text.strip().replace("\N{MINUS SIGN}", "-")
+    if len(text) <= MAX_NUMBER_CHARACTERS:
+        if fraction := re.fullmatch(r"([+-]?\d+) ?/ ?([1-9]\d*)", text):
+            return Fraction(int(fraction[1]), int(fraction[2]))
+        readings = [
+            Fraction(re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", "."))
+            for mark, pattern in _NUMBER.items()
+            if decimal_mark in (mark, None) and pattern.fullmatch(text)
+        ]
+        if len(set(readings)) > 1 and "," in text:
+            raise ValueError(f"{text!r} could be {text.replace(',', '')} or {text.replace(',', '.')}; write one")
+        if readings:
+            return readings[0]
+    raise ValueError(f"{excerpt(text)} is not a finite number")
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON: no NaN, no infinity and no runaway nesting."""
+
+    def finite(literal: str) -> float:
+        if not math.isfinite(number := float(literal)):
+            raise ValueError(f"{excerpt(literal)} is not a finite number")
+        return number
+
+    try:
+        value = json.loads(text, parse_constant=finite, parse_float=finite)
+        level = [value]
+        for _ in range(MAX_JSON_DEPTH + 1):
+            nested = [item.values() if isinstance(item, dict) else item for item in level if type(item) in (dict, list)]
+            if not (level := [child for children in nested for child in children]):
+                return value
+    except RecursionError:
+        pass
+    raise ValueError(f"the JSON is nested more than {MAX_JSON_DEPTH} deep")
+
+
+def converter(annotation: Any, decimal_mark: Mark | None) -> Callable[[Any], Any]:
+    """A function that gives a value the annotated type, or raises ValueError."""
+    if annotation in (Parameter.empty, Any, object):
+        return lambda value: value
+    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else ()
+    if len(members) == 2 and NoneType in members:
+        present = converter(next(member for member in members if member is not NoneType), decimal_mark)
+        return lambda value: None if value is None or value == "" else present(value)
+    if annotation is str:
+        return as_text
+    if annotation in (int, float, Fraction, Decimal):
+        return lambda value: _number(value, annotation, decimal_mark)
+    return _validator(annotation)
+
+
+def as_text(value: Any) -> str:
+    if value is None:
+        raise ValueError("it has no value")
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
+
+
+def _number(value: Any, kind: type, decimal_mark: Mark | None) -> Any:
+    number = parse_number(str(value), decimal_mark if isinstance(value, str) else ".")
+    if kind is int and number.denominator != 1:
+        raise ValueError(f"{excerpt(value)} is not a whole number")
+    try:
+        return Decimal(number.numerator) / number.denominator if kind is Decimal else kind(number)
+    except OverflowError:
+        raise ValueError(f"{excerpt(value)} is too large") from None
+
+
+def _validator(annotation: Any) -> Callable[[Any], Any]:
+    from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+    config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+    try:
+        adapter = TypeAdapter(annotation, config=config)
+    except PydanticUserError:  # a model or dataclass brings its own config
+        adapter = TypeAdapter(annotation)
+
+    def validate(value: Any) -> Any:
+        try:
+            try:
+                return adapter.validate_python(value)
+            except ValidationError:
+                if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+                    raise
+                return adapter.validate_python(parse_json(value))
+        except ValidationError as error:
+            raise ValueError(f"{excerpt(value)}: {error.errors()[0]['msg']}") from None
+
+    return validate

@@ -1,0 +1,221 @@
+"""A pool of warm, killable processes. Every call has its own deadline, which starts with its work.
+
+Calls travel in batches and answers come back one by one, so a hang or a crash costs exactly one call.
+A thread minds each process, which keeps deadlines true however busy the event loop is.
+"""
+
+import asyncio
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+
+from ..errors import RunError, UsageError, describe
+from ..types import Score
+from .shipping import pack
+
+LOAD_SECONDS = 600
+_BATCH_SECONDS = 0.02
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[2:]; from rlhub.scoring.worker_main import main; "
+    "fd = int(sys.argv[1]); del sys.argv[1:]; main(fd)"
+)
+
+Outcome = tuple[bool, Any]
+"""True and the result, or False and the `invalid` or `failed` score that stands for the error."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Target:
+    """A callable as workers receive it."""
+
+    def __init__(self, function: Callable[..., Any], name: str, timeout: float) -> None:
+        self.name = name
+        self.timeout = timeout
+        self.seconds_a_call = _BATCH_SECONDS
+        try:
+            self.payload = pack(function)
+        except Exception as error:
+            raise UsageError(
+                f"{name} cannot be sent to a worker ({describe(error)}); "
+                "create that object inside the function, or move the function to a file"
+            ) from error
+
+
+@dataclass
+class _Job:
+    target: Target
+    calls: Sequence[tuple[Any, ...]]
+    outcomes: list[Any]
+    future: asyncio.Future[list[Outcome]]
+    unanswered: int
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.channel, theirs = socket.socketpair()
+        with theirs:
+            self.popen = subprocess.Popen(
+                [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), *map(str, sys.path)],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=2,
+                env={"OMP_NUM_THREADS": "1", **os.environ},
+                start_new_session=True,  # out of reach of Ctrl-C, and its children die with it
+            )
+        self.answers = self.channel.makefile("rb")
+        self.loaded: dict[int, Target] = {}
+        self.alive = True
+
+    def run(self, target: Target, calls: list[tuple[Any, ...]]) -> list[Outcome]:
+        """Outcomes in order. They end early at a call that costs the process its life."""
+        if id(target) not in self.loaded:
+            [(loaded, problem)] = self._exchange(None, [(id(target), *target.payload)], LOAD_SECONDS)
+            if not loaded:
+                raise RunError(f"a worker could not load {target.name}: {problem.feedback}")
+            self.loaded[id(target)] = target
+        start = time.monotonic()
+        outcomes = self._exchange(id(target), calls, target.timeout)
+        target.seconds_a_call = (time.monotonic() - start) / len(outcomes)
+        return outcomes
+
+    def _exchange(self, key: int | None, calls: list[tuple[Any, ...]], timeout: float) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        request = cloudpickle.dumps((key, calls))
+        try:
+            self.channel.settimeout(LOAD_SECONDS)
+            self.channel.sendall(request)
+            self.channel.settimeout(timeout)
+            for _ in calls:
+                outcomes.append(pickle.load(self.answers))
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            status = self.close()
+            if isinstance(error, TimeoutError):
+                cause = overdue(timeout)
+            else:
+                cause = f"its worker died ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
+            outcomes.append((False, Score(status="failed", feedback=cause)))
+        for _, problem in outcomes:
+            if isinstance(problem, UsageError):
+                raise problem
+        return outcomes
+
+    def kill(self) -> None:
+        if self.alive:
+            self.alive = False
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.popen.pid, signal.SIGKILL)
+
+    def close(self) -> int:
+        self.kill()
+        self.popen.communicate()
+        self.answers.close()
+        self.channel.close()
+        return self.popen.returncode
+
+
+def overdue(timeout: float) -> str:
+    return f"no result within {timeout:g} s; raise --timeout if it needs longer"
+
+
+class Workers:
+    def __init__(self, size: int | None = None) -> None:
+        self.size = size or min(usable_cores(), 8)
+        self._queue: deque[tuple[_Job, int]] = deque()
+        self._changed = threading.Condition()
+        self._threads: list[threading.Thread] = []
+        self._processes: dict[int, _Process] = {}
+        self._idle = 0
+        self._closed = False
+
+    async def run(self, target: Target, calls: Sequence[tuple[Any, ...]]) -> list[Outcome]:
+        if not calls:
+            return []
+        job = _Job(target, calls, [None] * len(calls), asyncio.get_running_loop().create_future(), len(calls))
+        with self._changed:
+            self._queue.extend((job, index) for index in range(len(calls)))
+            for _ in range(min(len(self._queue) - self._idle, self.size - len(self._threads))):
+                self._threads.append(threading.Thread(target=self._mind, args=[len(self._threads)], daemon=True))
+                self._threads[-1].start()
+            self._changed.notify(len(calls))
+        return await job.future
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            for process in self._processes.values():
+                process.kill()
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join()
+
+    def _mind(self, slot: int) -> None:
+        while batch := self._take():
+            try:
+                outcomes = self._process(slot).run(batch[0][0].target, [job.calls[index] for job, index in batch])
+            except Exception as error:
+                if slot in self._processes:
+                    self._processes[slot].close()
+                self._settle([job for job, _ in batch], error)
+                continue
+            finished = []
+            with self._changed:
+                self._queue.extendleft(reversed(batch[len(outcomes) :]))
+                self._changed.notify(len(batch) - len(outcomes))
+                for (job, index), outcome in zip(batch, outcomes, strict=False):
+                    job.outcomes[index] = outcome
+                    job.unanswered -= 1
+                    if not job.unanswered:
+                        finished.append(job)
+            self._settle(finished)
+        if slot in self._processes:
+            self._processes[slot].close()
+
+    def _process(self, slot: int) -> _Process:
+        with self._changed:
+            if self._closed:
+                raise RunError("the workers are closed")
+            process = self._processes.get(slot)
+            if process and process.popen.poll() is not None:
+                process.close()
+            if not (process and process.alive):
+                process = self._processes[slot] = _Process()
+            return process
+
+    def _take(self) -> list[tuple[_Job, int]]:
+        """The next calls for one target: enough to hide the round trip, and no more than a fair share."""
+        with self._changed:
+            self._idle += 1
+            self._changed.wait_for(lambda: self._queue or self._closed)
+            self._idle -= 1
+            if self._closed:
+                return []
+            batch = [self._queue.popleft()]
+            target = batch[0][0].target
+            size = min(_BATCH_SECONDS / max(target.seconds_a_call, 1e-5), len(self._queue) / self.size)
+            while len(batch) < size and self._queue[0][0].target is target:
+                batch.append(self._queue.popleft())
+            return batch
+
+    def _settle(self, jobs: list[_Job], error: Exception | None = None) -> None:
+        def settle() -> None:
+            for job in jobs:
+                if not job.future.done():
+                    job.future.set_exception(error) if error else job.future.set_result(job.outcomes)
+
+        if jobs and not self._closed:
+            jobs[0].future.get_loop().call_soon_threadsafe(settle)
