@@ -1,0 +1,145 @@
+"""Samples replies, on the shared-prompt path or through the model's own `generate`."""
+
+import random
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
+
+from rlhub import RunError
+
+from ..requests import Completion, Decoding, Interrupted, Request
+from .attention import DecodeAttention, TreeAttention, hidden_states
+from .tree import PrefixTree, shared_batches
+
+
+class _Reply:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        # A generator of its own keeps a reply independent of what else is in the batch.
+        self.random = random.Random(request.seed)
+        self.ids: list[int] = []
+        self.logprobs: list[float] = []
+        self.entropy = 0.0
+        self.finish: Any = None
+
+
+class Sampler:
+    def __init__(self, model: Any, decoding: Decoding, cancel: threading.Event) -> None:
+        self.model = model
+        self.decoding = decoding
+        self.cancel = cancel
+
+    @torch.no_grad()
+    def sample(self, requests: Sequence[Request], *, shared: bool, batch_size: int, budget: int) -> list[Completion]:
+        replies = [_Reply(request) for request in requests]
+        lanes: dict[int, list[_Reply]] = defaultdict(list)
+        for reply in replies:
+            # The plain path batches only prompts of one length: padding would leak into a recurrent state.
+            lanes[0 if shared else len(reply.request.prompt)].append(reply)
+        for lane in lanes.values():
+            for start in range(0, len(lane), batch_size):
+                if shared:
+                    self._shared(lane[start : start + batch_size], budget)
+                else:
+                    self._plain(lane[start : start + batch_size])
+        return [Completion(r.ids, r.logprobs, r.finish, r.entropy / len(r.ids)) for r in replies]
+
+    def _shared(self, live: list[_Reply], budget: int) -> None:
+        device = self.model.device
+        numbers: dict[tuple[int, ...], int] = {}
+        prompt_of_reply = [numbers.setdefault(reply.request.prompt, len(numbers)) for reply in live]
+        prompts = list(numbers)
+        cache = DecodeAttention(
+            torch.tensor([len(prompt) for prompt in prompts], device=device),
+            torch.tensor(prompt_of_reply, device=device),
+        )
+        last: dict[int, Tensor] = {}
+        for batch in shared_batches(prompts, budget):
+            self._check_cancel()
+            tree = PrefixTree.of([prompts[number] for number in batch])
+            attention = TreeAttention(tree, device)
+            attend = cache.recording(attention, tree, batch)
+            hidden = hidden_states(self.model, attention.tokens, attention.positions, attend)
+            last.update(zip(batch, hidden[[int(path[-1]) for path in tree.paths]], strict=True))
+        hidden = torch.stack([last[number] for number in prompt_of_reply])
+        while True:
+            tokens = self._choose(self.model.get_output_embeddings()(hidden), live)
+            going = [index for index, reply in enumerate(live) if reply.finish is None]
+            if not going:
+                return
+            if len(going) < len(live):
+                cache.keep(torch.tensor(going, device=device))
+                live, tokens = [live[index] for index in going], tokens[going]
+            hidden = hidden_states(self.model, tokens, cache.positions, cache)
+            cache.advance()
+
+    def _plain(self, replies: list[_Reply]) -> None:
+        prompts = torch.tensor([reply.request.prompt for reply in replies], device=self.model.device)
+
+        def force_choice(_: Tensor, logits: Tensor) -> Tensor:
+            chosen = self._choose(logits, replies)
+            return torch.full_like(logits, -torch.inf).scatter_(1, chosen[:, None], 0.0)
+
+        def finished(*_: Any, **__: Any) -> Tensor:
+            return torch.tensor([reply.finish is not None for reply in replies], device=prompts.device)
+
+        # `generate` fills unset options from the model's own config: top-k, repetition penalty and so on.
+        own_config, self.model.generation_config = self.model.generation_config, GenerationConfig()
+        try:
+            self.model.generate(
+                input_ids=prompts,
+                attention_mask=torch.ones_like(prompts),
+                max_new_tokens=max(reply.request.max_tokens for reply in replies),
+                use_cache=True,
+                logits_processor=LogitsProcessorList([force_choice]),
+                stopping_criteria=StoppingCriteriaList([finished]),
+            )
+        finally:
+            self.model.generation_config = own_config
+
+    def _choose(self, logits_BV: Tensor, replies: list[_Reply]) -> Tensor:
+        """Draws each reply's next token and records it."""
+        self._check_cancel()
+        temperature, top_p = self.decoding.temperature, self.decoding.top_p
+        logprobs = (logits_BV.float() / (temperature or 1.0)).log_softmax(-1)
+        if top_p < 1:
+            logprobs = _nucleus(logprobs, top_p)
+        probabilities = logprobs.exp()
+        if temperature:
+            # Summed in fp32, the rare tokens of a large vocabulary would round to nothing.
+            cumulative = probabilities.cumsum(-1, dtype=torch.float64)
+            draws = cumulative.new_tensor([[1 - reply.random.random()] for reply in replies])
+            tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])[:, 0]
+        else:
+            tokens = logprobs.argmax(-1)
+        entropies = -torch.linalg.vecdot(probabilities, logprobs.clamp(min=-1e4))
+        if entropies.isnan().any():
+            raise RunError("the model's output is NaN; lower optimizer.lr, or set precision=fp32")
+        chosen = logprobs.gather(1, tokens[:, None])[:, 0]
+        for reply, token, logprob, entropy in zip(
+            replies, tokens.tolist(), chosen.tolist(), entropies.tolist(), strict=True
+        ):
+            if reply.finish is None:
+                reply.ids.append(token)
+                reply.logprobs.append(logprob)
+                reply.entropy += entropy
+                if self.decoding.stops(reply.ids):
+                    reply.finish = "stop"
+                elif len(reply.ids) >= reply.request.max_tokens:
+                    reply.finish = "length"
+        return tokens
+
+    def _check_cancel(self) -> None:
+        if self.cancel.is_set():
+            raise Interrupted
+
+
+def _nucleus(logprobs: Tensor, top_p: float) -> Tensor:
+    ranked, order = logprobs.exp().sort(-1, descending=True)
+    beyond = ranked.cumsum(-1) - ranked >= top_p
+    return logprobs.masked_fill(beyond.scatter(1, order, beyond), -torch.inf).log_softmax(-1)
