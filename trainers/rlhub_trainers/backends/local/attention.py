@@ -102,13 +102,13 @@ class TreeAttention:
 class DecodeAttention:
     """One new token a reply, which attends to its prompt's single cache and to its own."""
 
-    def __init__(self, prompt_lengths: Tensor, prompt_of_reply: Tensor) -> None:
+    def __init__(self, prompt_lengths: Tensor) -> None:
         self.prompt_lengths = prompt_lengths
         self.prompt_cache: dict[int, Tensor] = {}  # per layer: [keys|values, P, H, longest prompt, D]
         self.reply_cache: dict[int, Tensor] = {}  # per layer: [keys|values, B, H, capacity, D]
         self.decoded = 0
         self.masks: dict[int | None, Tensor] = {}
-        self._seat(prompt_of_reply)
+        self._seat(torch.arange(len(prompt_lengths), device=prompt_lengths.device))
 
     def recording(self, attention: TreeAttention, tree: PrefixTree, prompts: list[int]) -> Attend:
         """`attention`, which also stores the keys and values of these prompts."""
@@ -135,7 +135,7 @@ class DecodeAttention:
         self.masks = {}
 
     def keep(self, replies: Tensor) -> None:
-        """Drops the other replies, and the prompts that no reply needs any more."""
+        """Goes on with these replies, of which one named twice forks. Drops the prompts that none needs."""
         prompts, prompt_of_reply = self.prompt[replies].unique(return_inverse=True)
         for layer in self.reply_cache:
             self.reply_cache[layer] = self.reply_cache[layer][:, replies]

@@ -1,5 +1,6 @@
 """Samples replies, on the shared-prompt path or through the model's own `generate`."""
 
+import math
 import random
 import threading
 from collections import defaultdict
@@ -27,6 +28,15 @@ class _Reply:
         self.entropy = 0.0
         self.finish: Any = None
 
+    def add(self, token: int, logprob: float, entropy: float, decoding: Decoding) -> None:
+        self.ids.append(token)
+        self.logprobs.append(logprob)
+        self.entropy += entropy
+        if decoding.stops(self.ids):
+            self.finish = "stop"
+        elif len(self.ids) >= self.request.max_tokens:
+            self.finish = "length"
+
 
 class Sampler:
     def __init__(self, model: Any, decoding: Decoding, cancel: threading.Event) -> None:
@@ -49,15 +59,14 @@ class Sampler:
                     self._plain(lane[start : start + batch_size])
         return [Completion(r.ids, r.logprobs, r.finish, r.entropy / len(r.ids)) for r in replies]
 
-    def _shared(self, live: list[_Reply], budget: int) -> None:
+    def _shared(self, replies: list[_Reply], budget: int) -> None:
+        """Replies that are the same so far form one branch, and pass through the model as one."""
         device = self.model.device
-        numbers: dict[tuple[int, ...], int] = {}
-        prompt_of_reply = [numbers.setdefault(reply.request.prompt, len(numbers)) for reply in live]
-        prompts = list(numbers)
-        cache = DecodeAttention(
-            torch.tensor([len(prompt) for prompt in prompts], device=device),
-            torch.tensor(prompt_of_reply, device=device),
-        )
+        by_prompt = defaultdict(list)
+        for reply in replies:
+            by_prompt[reply.request.prompt].append(reply)
+        prompts, branches = list(by_prompt), list(by_prompt.values())
+        cache = DecodeAttention(torch.tensor([len(prompt) for prompt in prompts], device=device))
         last: dict[int, Tensor] = {}
         for batch in shared_batches(prompts, budget):
             self._check_cancel()
@@ -66,24 +75,30 @@ class Sampler:
             attend = cache.recording(attention, tree, batch)
             hidden = hidden_states(self.model, attention.tokens, attention.positions, attend)
             last.update(zip(batch, hidden[[int(path[-1]) for path in tree.paths]], strict=True))
-        hidden = torch.stack([last[number] for number in prompt_of_reply])
+        hidden = torch.stack([last[number] for number in range(len(prompts))])
         while True:
-            tokens = self._choose(self.model.get_output_embeddings()(hidden), live)
-            going = [index for index, reply in enumerate(live) if reply.finish is None]
-            if not going:
+            self._extend(branches, self.model.get_output_embeddings()(hidden))
+            forks = defaultdict(list)
+            for parent, branch in enumerate(branches):
+                for reply in branch:
+                    if reply.finish is None:
+                        forks[parent, reply.ids[-1]].append(reply)
+            if not forks:
                 return
-            if len(going) < len(live):
-                cache.keep(torch.tensor(going, device=device))
-                live, tokens = [live[index] for index in going], tokens[going]
-            hidden = hidden_states(self.model, tokens, cache.positions, cache)
+            parents, tokens = zip(*forks, strict=True)
+            if parents != tuple(range(len(branches))):
+                cache.keep(torch.tensor(parents, device=device))
+            branches = list(forks.values())
+            hidden = hidden_states(self.model, torch.tensor(tokens, device=device), cache.positions, cache)
             cache.advance()
 
     def _plain(self, replies: list[_Reply]) -> None:
         prompts = torch.tensor([reply.request.prompt for reply in replies], device=self.model.device)
 
         def force_choice(_: Tensor, logits: Tensor) -> Tensor:
-            chosen = self._choose(logits, replies)
-            return torch.full_like(logits, -torch.inf).scatter_(1, chosen[:, None], 0.0)
+            self._extend([[reply] for reply in replies], logits)
+            chosen = torch.tensor([reply.ids[-1:] for reply in replies], device=logits.device)
+            return torch.full_like(logits, -torch.inf).scatter_(1, chosen, 0.0)
 
         def finished(*_: Any, **__: Any) -> Tensor:
             return torch.tensor([reply.finish is not None for reply in replies], device=prompts.device)
@@ -102,37 +117,30 @@ class Sampler:
         finally:
             self.model.generation_config = own_config
 
-    def _choose(self, logits_BV: Tensor, replies: list[_Reply]) -> Tensor:
-        """Draws each reply's next token and records it."""
+    def _extend(self, branches: list[list[_Reply]], logits_BV: Tensor) -> None:
+        """Draws each reply's next token from its branch's logits, and records it."""
         self._check_cancel()
         temperature, top_p = self.decoding.temperature, self.decoding.top_p
         logprobs = (logits_BV.float() / (temperature or 1.0)).log_softmax(-1)
         if top_p < 1:
             logprobs = _nucleus(logprobs, top_p)
         probabilities = logprobs.exp()
+        entropies = (-torch.linalg.vecdot(probabilities, logprobs.clamp(min=-1e4))).tolist()
+        if any(map(math.isnan, entropies)):
+            raise RunError("the model's output is NaN; lower optimizer.lr, or set precision=fp32")
+        widest = max(map(len, branches))
         if temperature:
             # Summed in fp32, the rare tokens of a large vocabulary would round to nothing.
             cumulative = probabilities.cumsum(-1, dtype=torch.float64)
-            draws = cumulative.new_tensor([[1 - reply.random.random()] for reply in replies])
-            tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])[:, 0]
+            draws = [[1 - reply.random.random() for reply in own] + [1.0] * (widest - len(own)) for own in branches]
+            tokens = torch.searchsorted(cumulative, cumulative.new_tensor(draws) * cumulative[:, -1:])
         else:
-            tokens = logprobs.argmax(-1)
-        entropies = -torch.linalg.vecdot(probabilities, logprobs.clamp(min=-1e4))
-        if entropies.isnan().any():
-            raise RunError("the model's output is NaN; lower optimizer.lr, or set precision=fp32")
-        chosen = logprobs.gather(1, tokens[:, None])[:, 0]
-        for reply, token, logprob, entropy in zip(
-            replies, tokens.tolist(), chosen.tolist(), entropies.tolist(), strict=True
-        ):
-            if reply.finish is None:
-                reply.ids.append(token)
-                reply.logprobs.append(logprob)
-                reply.entropy += entropy
-                if self.decoding.stops(reply.ids):
-                    reply.finish = "stop"
-                elif len(reply.ids) >= reply.request.max_tokens:
-                    reply.finish = "length"
-        return tokens
+            tokens = logprobs.argmax(-1, keepdim=True).expand(-1, widest)
+        drawn = zip(branches, tokens.tolist(), logprobs.gather(1, tokens).tolist(), entropies, strict=True)
+        for branch, own_tokens, own_logprobs, entropy in drawn:
+            for reply, token, logprob in zip(branch, own_tokens, own_logprobs, strict=False):
+                if reply.finish is None:
+                    reply.add(token, logprob, entropy, self.decoding)
 
     def _check_cancel(self) -> None:
         if self.cancel.is_set():
