@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from rlhub import Fenced, Invalid, Reward
-from rlhub.conversion import Mark, parse_json, parse_number
+from rlhub.conversion import Mark, number_in, parse_json
 
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 
@@ -48,7 +48,7 @@ class Numeric(Reward):
 
     def __call__(self, parsed: Fraction, answer: Any) -> bool:
         try:
-            expected = parse_number(str(answer), self.decimal_mark if isinstance(answer, str) else ".")
+            expected = number_in(answer, self.decimal_mark)
         except ValueError as error:
             raise ValueError(f"column answer: {error} (see the option decimal_mark)") from None
         share = self.relative_tolerance

@@ -24,8 +24,15 @@ _NUMBER: dict[Mark, re.Pattern[str]] = {
 }
 
 
+class DoubtfulPoint(str):
+    """A cell like 1.234 from a file with semicolons. Spreadsheets that write those also group thousands with points."""
+
+    PATTERN = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
+
+
 def parse_number(text: str, decimal_mark: Mark | None = ".") -> Fraction:
     """A finite decimal number or fraction, exactly. With no mark given, either is read unless that is ambiguous."""
+    doubtful = isinstance(text, DoubtfulPoint) or "," in text
     text = text.strip().replace("\N{MINUS SIGN}", "-")
     if len(text) <= MAX_NUMBER_CHARACTERS:
         if fraction := re.fullmatch(r"([+-]?\d+) ?/ ?([1-9]\d*)", text):
@@ -35,11 +42,17 @@ def parse_number(text: str, decimal_mark: Mark | None = ".") -> Fraction:
             for mark, pattern in _NUMBER.items()
             if decimal_mark in (mark, None) and pattern.fullmatch(text)
         ]
-        if len(set(readings)) > 1 and "," in text:
-            raise ValueError(f"{text!r} could be {text.replace(',', '')} or {text.replace(',', '.')}; write one")
+        if doubtful and len(set(readings)) > 1:
+            whole, part = int(max(readings, key=abs)), float(min(readings, key=abs))
+            raise ValueError(f"{text!r} could be {whole} or {part}; write it as {whole} or {part:.4f}")
         if readings:
             return readings[0]
     raise ValueError(f"{excerpt(text)} is not a finite number")
+
+
+def number_in(cell: Any, decimal_mark: Mark | None = None) -> Fraction:
+    """The number in a cell, which JSON and Parquet may already have typed."""
+    return parse_number(cell, decimal_mark) if isinstance(cell, str) else parse_number(str(cell))
 
 
 def parse_json(text: str) -> Any:
@@ -84,7 +97,7 @@ def as_text(value: Any) -> str:
 
 
 def _number(value: Any, kind: type, decimal_mark: Mark | None) -> Any:
-    number = parse_number(str(value), decimal_mark if isinstance(value, str) else ".")
+    number = number_in(value, decimal_mark)
     if kind is int and number.denominator != 1:
         raise ValueError(f"{excerpt(value)} is not a whole number")
     try:

@@ -14,6 +14,7 @@ from lzma import LZMAError
 from pathlib import Path
 from typing import Any, TextIO
 
+from .conversion import DoubtfulPoint
 from .errors import UsageError, excerpt, suggest
 
 Row = dict[str, Any]
@@ -179,7 +180,7 @@ def _csv_rows(file: TextIO, path: Path, required: Sequence[str]) -> Iterator[Row
                 continue
             if len(cells) < needed or any(map(str.strip, cells[len(header) :])):
                 raise csv.Error(f"{len(cells)} cells stand under a header of {len(header)}")
-            yield {name: _unix_lines(cell) for name, cell in zip(header, cells, strict=False) if name}
+            yield {name: _cell(cell, separator) for name, cell in zip(header, cells, strict=False) if name}
     except csv.Error as error:
         raise UsageError(
             f"{path}, line {skipped + 1 + reader.line_num}: {error}; "
@@ -187,7 +188,9 @@ def _csv_rows(file: TextIO, path: Path, required: Sequence[str]) -> Iterator[Row
         ) from None
 
 
-def _unix_lines(cell: str) -> str:
+def _cell(cell: str, separator: str) -> str:
+    if separator == ";" and DoubtfulPoint.PATTERN.fullmatch(cell):
+        return DoubtfulPoint(cell)
     return cell.replace("\r\n", "\n").replace("\r", "\n") if "\r" in cell else cell
 
 

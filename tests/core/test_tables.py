@@ -102,6 +102,14 @@ def test_a_bad_table_names_the_cause(name, content, message):
         tasks(write(name, content))
 
 
+@pytest.mark.parametrize(("separator", "mark", "value"), [(",", None, 0), (";", None, None), (";", ",", 1)])
+def test_a_point_may_group_thousands_only_in_a_file_with_semicolons(separator, mark, value):
+    write("my.csv", "id,prompt,answer\nt,?,1.234\n".replace(",", separator))
+    replies = [{"task": "t", "replies": ["<answer>1234</answer>"]}]
+    [group] = rlhub.score("dataset", replies, data="my.csv", reward={"name": "numeric", "decimal_mark": mark})
+    assert group.scores[0].value == value
+
+
 def test_chat_prompts_and_other_column_names():
     chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
     write_lines("my.jsonl", [{"q": chat, "gold": 4}])

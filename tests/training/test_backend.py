@@ -118,10 +118,10 @@ def test_a_shared_prompt_passes_through_the_model_once(tiny_model):
     backend, seen = backend_of(tiny_model), []
     backend.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numel()))
     prompt = tuple(range(100))
-    backend.sample([Request(prompt, 2, seed) for seed in range(8)], Decoding(1, 1, lambda ids: False))
+    sampled = backend.sample([Request(prompt, 2, seed) for seed in range(8)], Decoding(1, 1, lambda ids: False))
     backend.forward_backward([Row(prompt, [n, 0]) for n in range(8)], LOSS)
     backend.sample([Request(prompt, 2, seed) for seed in range(8)], Decoding(0, 1, lambda ids: False))
-    assert seen == [100, 8, 108, 100, 1]
+    assert seen == [100, len({reply.ids[0] for reply in sampled}), 108, 100, 1]
 
 
 def test_a_reply_does_not_depend_on_its_batch(tiny_model):

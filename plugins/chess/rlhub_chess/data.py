@@ -1,5 +1,6 @@
 """Reads positions from Lichess puzzle tables, FEN tables, PGN games, and FEN or EPD lists."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ import chess
 import chess.pgn
 
 from rlhub import Invalid, UsageError, read_table
-from rlhub.conversion import parse_number
+from rlhub.conversion import number_in
 from rlhub.errors import excerpt
 from rlhub.hashing import digest
 from rlhub.tables import format_of, open_text
@@ -59,7 +60,7 @@ def _table(source: str, wanted: Filter) -> Iterator[Position]:
         try:
             extra: dict[str, Any] = {"split": row["split"]} if row.get("split") else {}
             if row.get("Rating"):
-                extra["rating"] = int(parse_number(str(row["Rating"])))
+                extra["rating"] = _rating(row["Rating"])
             if row.get("Themes"):
                 extra["themes"] = _words(row["Themes"])
             if not wanted.admits(extra):
@@ -122,6 +123,11 @@ def _checked(board: chess.Board) -> chess.Board:
     if board.uci_variant != "chess" or board.chess960 or not board.is_valid():
         raise ValueError(f"{excerpt(board.fen(), 100)} is not a legal position of standard chess")
     return board
+
+
+def _rating(cell: Any) -> int:
+    """A rating is whole, so three digits after a point or comma are thousands."""
+    return round(number_in(re.sub(r"[.,](?=\d{3}\b)", "", str(cell))))
 
 
 def _words(cell: Any) -> list[str]:

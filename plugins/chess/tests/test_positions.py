@@ -16,7 +16,7 @@ CASTLING = "r3k2r/8/8/8/8/8/P7/R3K2R w KQkq - 0 1"
 PUZZLES = (
     "PuzzleId,FEN,Moves,Rating,Themes\n"
     "00001,6k1/5ppp/8/8/8/8/5PPP/R3R1K1 b - - 0 1,g8h8 e1e8,600,mate mateIn1\n"
-    "00002,rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq - 0 1,e2e4 c7c5,1500,opening\n"
+    "00002,rnbqkbnr/pppppppp/8/8/8/8/PPPPPPPP/RNBQKBNR w KQkq - 0 1,e2e4 c7c5,1.500,opening\n"
 )
 
 
