@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from rlhub import Fenced, Invalid, Reward
-from rlhub.conversion import Mark, number_in, parse_json
+from rlhub.conversion import Mark, as_text, number_in, parse_json
 
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 
@@ -19,8 +20,11 @@ class Exact(Reward):
     ignore_case: bool = True
     """Whether `paris` matches `Paris`."""
 
-    def __call__(self, parsed: str, answer: str) -> bool:
-        if not (expected := self._normal(answer)):
+    def __call__(self, parsed: str, answer: Any) -> bool:
+        if isinstance(answer, float):  # pandas writes 2.0 for 2 in a column with gaps
+            with suppress(ValueError):
+                return number_in(parsed, ".") == number_in(answer)
+        if answer is None or not (expected := self._normal(as_text(answer))):
             raise ValueError("the answer column is empty")
         if self._normal(parsed) == expected:
             return True

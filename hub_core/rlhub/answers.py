@@ -9,35 +9,47 @@ from .types import Turn
 
 MAX_ANSWER_CHARACTERS = 200_000
 
-_REASONING = "think|thinking|reason|reasoning"
-_REASONING_TAG = re.compile(rf"<\s*+(/?)\s*+(?:{_REASONING})\s*+>", re.IGNORECASE)
+_REASONING_TAG = re.compile(r"<\s*+(/?)\s*+(think|reason)(?:ing)?\s*+>", re.IGNORECASE)
+_ALIASES = {"py": "python", "python3": "python", "js": "javascript", "ts": "typescript", "sh": "bash", "c++": "cpp"}
 _FENCE = re.compile(r"^([ \t]*+)(`{3,}+)([^`\n]*+)$", re.MULTILINE)
 
 
 def opens_reasoning(text: str) -> bool:
     """Whether a prompt ends in a tag that opens reasoning."""
     end = text.rstrip()[-40:]
-    return any(not tag[1] and tag.end() == len(end) for tag in _REASONING_TAG.finditer(end))
+    return any(
+        not tag[1] and tag[2].lower() == "think" and tag.end() == len(end) for tag in _REASONING_TAG.finditer(end)
+    )
 
 
-def after_reasoning(turn: Turn) -> str:
-    """The reply without its reasoning."""
-    inside = turn.reasoning_open
+def after_reasoning(turn: Turn, answer_start: re.Pattern[str] | None) -> str:
+    """The reply without its reasoning. Once an answer has begun, what looks like a reasoning tag is only text."""
+    tags = list(_REASONING_TAG.finditer(turn.reply))
+    first_think = next((tag for tag in tags if tag[2].lower() == "think"), None)
+    # A first tag that closes means that the template opened it.
+    inside = "think" if turn.reasoning_open or (first_think and first_think[1]) else None
     kept = []
     start = 0
-    for number, tag in enumerate(_REASONING_TAG.finditer(turn.reply)):
-        if not tag[1]:
-            if not inside:
-                kept.append(turn.reply[start : tag.start()])
-            inside = True
-        elif inside or number == 0:  # a first tag that closes means that the template opened it
-            inside, start = False, tag.end()
+    for tag in tags:
+        if inside:
+            if tag[1] and tag[2].lower() == inside:
+                inside, start = None, tag.end()
+        elif not tag[1]:
+            if answer_start and answer_start.search(turn.reply, start, tag.start()):
+                break
+            kept.append(turn.reply[start : tag.start()])
+            inside = tag[2].lower()
     if inside:
         raise Invalid("the reasoning is never closed")
     return "".join([*kept, turn.reply[start:]])
 
 
 class AnswerFormat(ABC):
+    @property
+    def marker(self) -> re.Pattern[str] | None:
+        """What begins or ends an answer."""
+        return None
+
     @property
     @abstractmethod
     def instruction(self) -> str:
@@ -54,7 +66,7 @@ class AnswerFormat(ABC):
     def parse(self, turn: Turn) -> str:
         """The turn's one answer. Raises `Invalid`, with the reason, if there is not exactly one."""
         cut = turn.finish == "length"
-        answers = set(self.candidates(after_reasoning(turn), cut))
+        answers = set(self.candidates(after_reasoning(turn, self.marker), cut))
         if len(answers) > 1:
             raise Invalid("the reply gives several different answers")
         if not answers:
@@ -72,6 +84,10 @@ class Tagged(AnswerFormat):
     tag: str = "answer"
 
     @property
+    def marker(self) -> re.Pattern[str]:
+        return re.compile(rf"<\s*+(/?)\s*+{re.escape(self.tag)}\s*+>", re.IGNORECASE)
+
+    @property
     def instruction(self) -> str:
         return f"Put your final answer between <{self.tag}> and </{self.tag}>."
 
@@ -81,7 +97,7 @@ class Tagged(AnswerFormat):
     def candidates(self, text: str, cut: bool) -> list[str]:
         answers = []
         start = None
-        for tag in re.finditer(rf"<\s*+(/?)\s*+{re.escape(self.tag)}\s*+>", text, re.IGNORECASE):
+        for tag in self.marker.finditer(text):
             if not tag[1]:
                 start = tag.end()
             elif start is not None:
@@ -93,6 +109,10 @@ class Tagged(AnswerFormat):
 @dataclass(frozen=True)
 class Fenced(AnswerFormat):
     language: str = "python"
+
+    @property
+    def marker(self) -> re.Pattern[str]:
+        return _FENCE
 
     @property
     def instruction(self) -> str:
@@ -117,7 +137,8 @@ class Fenced(AnswerFormat):
         return named or [code for label, code in blocks if not label]
 
     def _is_language(self, label: str) -> bool:
-        return label.startswith(self.language) or (len(label) > 1 and self.language.startswith(label))
+        ours, theirs = self.language.lower(), label.split()[0]
+        return _ALIASES.get(ours, ours) == _ALIASES.get(theirs, theirs)
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from .concurrency import in_order, run_sync
 from .environment import Environment
 from .errors import UsageError, excerpt
 from .failures import FailureWatch
+from .files import open_text, read_json_lines
 from .lock import plain
 from .options import Options
 from .recipes import build_environments, load_recipe, packaged_recipes
 from .registry import Entry, registry
 from .rewards import as_reward, functions_of
-from .tables import open_text, read_json_lines
 from .types import Group, Split, Task
 
 _GROUPS_AT_ONCE = 512
@@ -52,6 +52,8 @@ def score(
     else:
         requests = [_request(row, f"group {n}") for n, row in enumerate(replies, 1)]
     groups: list[Group] = []
+    if not requests and isinstance(replies, str | Path):
+        raise UsageError(f'{replies} is empty; write a line of {{"task": ID, "replies": [TEXT, ...]}} for each group')
 
     async def run(arena: Arena) -> None:
         found = _find(environments, split, {task_id for task_id, _ in requests})

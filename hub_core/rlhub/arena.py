@@ -11,12 +11,12 @@ from typing import Any, Self
 
 from .concurrency import together
 from .environment import Baseline, Environment, Next
-from .errors import PromptTooLong, excerpt
+from .errors import PromptTooLong, Refused, describe, excerpt
 from .hashing import seed_of
 from .scoring.coroutines import Coroutines
 from .scoring.scorer import Scorer
 from .scoring.workers import Workers
-from .types import Episode, Group, Message, Policy, Task, Turn
+from .types import Episode, Group, Message, Policy, Score, Task, Turn
 
 Script = str | Sequence[str]
 """A fixed reply, or one for each turn."""
@@ -49,7 +49,12 @@ class _Play:
         try:
             turns.append(await self.policy.respond(self.context, self.episode.seed + len(turns)))
         except PromptTooLong:
-            self.context, self.too_long = None, True
+            self.context, self.too_long = None, not turns
+            if turns:  # leaving it out would let a policy escape a bad episode by writing at length
+                self.episode.verdict = Score(status="invalid", feedback="the episode outgrew the model's context")
+        except Refused as error:
+            turns.append(Turn(self.context, ""))
+            self.context, self.episode.verdict = None, Score(status="failed", feedback=describe(error))
         except _OutOfReplies:
             self.context = None
 

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -13,9 +13,27 @@ R = TypeVar("R")
 _WIND_DOWN_SECONDS = 2
 
 
+class _Threads(ThreadPoolExecutor):
+    """A new daemon thread for each call. In a pool, calls that hang would starve the rest and block the exit."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(function(*arguments, **options))
+            except BaseException as error:
+                future.set_exception(error)
+
+        future.set_running_or_notify_cancel()
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine on a loop of its own. Ctrl-C cancels it and lets it clean up."""
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_Threads())
     task = loop.create_task(coroutine)
 
     def run() -> T:

@@ -117,13 +117,15 @@ def _validator(annotation: Any) -> Callable[[Any], Any]:
 
     def validate(value: Any) -> Any:
         try:
-            try:
-                return adapter.validate_python(value)
-            except ValidationError:
-                if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
-                    raise
-                return adapter.validate_python(parse_json(value))
+            result = adapter.validate_python(value)
         except ValidationError as error:
-            raise ValueError(f"{excerpt(value)}: {error.errors()[0]['msg']}") from None
+            try:  # the text may spell a list, an object, or a number that a Literal asks for
+                result = adapter.validate_python(parse_json(value))
+            except (ValueError, TypeError) as second:
+                cause = second if isinstance(second, ValidationError) else error
+                raise ValueError(f"{excerpt(value)}: {cause.errors()[0]['msg']}") from None
+        # A model brings its own config, which lets NaN through.
+        json.dumps(adapter.dump_python(result, warnings=False), default=str, skipkeys=True, allow_nan=False)
+        return result
 
     return validate

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 
 from .answers import AnswerFormat, Tagged
 from .conversion import as_text
-from .errors import UsageError
+from .errors import Invalid, UsageError
 from .hashing import digest
 from .options import Options
 from .splits import distinct, select
@@ -85,10 +85,13 @@ class Environment(Options):
         return self.answer_format().wrap(as_text(answer))
 
     def baselines(self) -> Mapping[str, Baseline]:
-        """The trivial policies that results are shown beside. By default, always the commonest reference."""
+        """The trivial policies that results are shown beside. By default, a reference with the commonest answer."""
         examples = list(islice(self.tasks("train"), 1000)) or islice(self.tasks(), 1000)
-        references = Counter(reply for task in examples if isinstance(reply := self.reference(task), str))
-        reply = references.most_common(1)[0][0] if references else self.answer_format().wrap("0")
+        references = [(task, reply) for task in examples if isinstance(reply := self.reference(task), str)]
+        answers = [self._answer_in(task, reply) for task, reply in references]
+        reply = self.answer_format().wrap("0")
+        if answers:
+            reply = references[answers.index(Counter(answers).most_common(1)[0][0])][1]
         return {"constant": lambda episode: [reply]}
 
     def measure(self, episode: Episode, score: Score) -> Measures:
@@ -130,3 +133,11 @@ class Environment(Options):
     @property
     def single_turn(self) -> bool:
         return type(self).step is Environment.step
+
+    def _answer_in(self, task: Task, reference: str) -> str:
+        if task.data.get("answer") not in (None, ""):
+            return as_text(task.data["answer"])
+        try:
+            return self.answer_format().parse(Turn([], reference))
+        except Invalid:
+            return reference

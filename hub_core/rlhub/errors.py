@@ -20,6 +20,10 @@ class PromptTooLong(Exception):
     """A policy cannot read this context. The episode is counted and left out."""
 
 
+class Refused(Exception):
+    """A server will not answer this one prompt. The episode is `failed`, and the others go on."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of an error message about a misspelt name."""
     known = sorted(known)

@@ -21,6 +21,8 @@ from .settings import Recipe, Sampling
 from .tally import Tally
 from .types import Episode, Group, Policy, Task
 
+_ENOUGH_TO_JUDGE = 100
+
 
 def evaluate(
     env: Any, *, out: str | Path | None = None, overrides: Mapping[str, Any] | None = None, **keys: Any
@@ -37,6 +39,8 @@ def evaluate(
                 raise UsageError(f"{name} has no {recipe.eval.split} tasks to evaluate; try --split all")
             for task in own:
                 arena.scorers[name].check(task)
+            if recipe.eval.split == "test":
+                say(f"{name}: evaluating {len(own)} held-out tasks; --split all takes every task")
         policy = _policy(recipe)
         with RunFolder(out, "eval", *describe_run(recipe, arena, weights, tasks, ())) as folder:
             return folder.finished() or run_sync(_Evaluation(recipe, arena, folder, tasks).run(policy))
@@ -80,29 +84,33 @@ class _Evaluation:
         self.recipe, self.arena, self.folder, self.tasks = recipe, arena, folder, tasks
         self.pending = {(task.env, task.id): task for own in tasks.values() for task in own}
         self.numbers = dict(zip(self.pending, count()))
+        self.left_out: set[tuple[str, str]] = set()
         self.tallies = {name: Tally() for name in tasks}
         self.watch = FailureWatch(arena, recipe.max_failure_share)
 
     async def run(self, source: AbstractAsyncContextManager[Policy]) -> dict[str, Any]:
-        await self._resume()
-        if self.pending:
-            async with source as policy:
-                await self._sample(policy)
-        samples = self.recipe.eval.samples
-        results = {}
-        for name, env in self.arena.environments.items():
-            baselines = await score_baselines(self.arena, env, self.tasks[name], samples)
-            results[name] = side_by_side({"model": self.tallies[name]}, baselines, samples)
-            self.folder.log_metrics({"phase": "eval", "env": name, **results[name]["model"]})
-        summary = {"kind": "eval", "model": self.recipe.model, "results": results, "failures": self.watch.examples}
+        summary: dict[str, Any] = {"kind": "eval", "model": self.recipe.model, "failures": self.watch.examples}
         try:
-            self.watch.check_all()
+            await self._resume()
+            if self.pending:
+                async with source as policy:
+                    await self._sample(policy)
             if not self.watch.scored:
-                raise RunError("every prompt was too long; raise sampling.max_prompt_tokens or lower max_tokens")
+                raise RunError("every prompt was too long for the model; shorten them, or lower sampling.max_tokens")
+            summary["results"] = {name: await self._result(env) for name, env in self.arena.environments.items()}
+            self.watch.check_all()
         except RunError as error:
             self.folder.write_summary({"status": "stopped", "cause": str(error), **summary})
             raise
         return self.folder.write_summary({"status": "finished", **summary})
+
+    async def _result(self, env: Environment) -> dict[str, Any]:
+        samples = self.recipe.eval.samples
+        played = [task for task in self.tasks[env.name] if (task.env, task.id) not in self.left_out]
+        baselines = await score_baselines(self.arena, env, played, samples)
+        result = side_by_side({"model": self.tallies[env.name]}, baselines, samples)
+        self.folder.log_metrics({"phase": "eval", "env": env.name, **result["model"]})
+        return result
 
     async def _resume(self) -> None:
         """Keeps every stored reply. A failure is never cached, so its group is scored again."""
@@ -141,12 +149,16 @@ class _Evaluation:
                     self.folder.log_groups([(group, self.numbers[_key(group)])], "eval")
                     await self._count(group)
                 progress.advance(len(tasks))
+                if self.watch.scored >= _ENOUGH_TO_JUDGE:
+                    self.watch.check_all()
 
         await together(lane() for _ in range(lanes))
 
     async def _count(self, group: Group) -> None:
         del self.pending[_key(group)]
         self.tallies[group.task.env].add(group, self.arena.environments[group.task.env])
+        if not group.episodes:
+            self.left_out.add(_key(group))
         await self.watch.note([group])
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -28,7 +29,11 @@ _FREE_KEYS = {
 
 
 def describe_run(
-    recipe: Recipe, arena: Arena, weights: Sequence[float], tasks: Mapping[str, Iterable[Task]], methods: Iterable[Any]
+    recipe: Recipe,
+    arena: Arena,
+    weights: Sequence[float],
+    tasks: Mapping[str, Iterable[Task]],
+    methods: Collection[Any],
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The recipe with every default filled in, and the lock."""
     resolved = plain(recipe)
@@ -38,6 +43,8 @@ def describe_run(
         for spec, (name, env), weight in zip(specs, arena.environments.items(), weights, strict=True)
     ]
     settings = {key: value for key, value in resolved.items() if key not in _FREE_KEYS}
+    if not methods:  # an evaluation
+        settings = {key: settings[key] for key in ("model", "seed", "eval")}
     settings["sampling"] = {key: value for key, value in resolved["sampling"].items() if key != "concurrency"}
     settings["env"] = {
         spec["label"]: {key: value for key, value in spec.items() if key not in ("data", "reward", "timeout")}
@@ -54,7 +61,7 @@ def describe_run(
         "reward": {name: digest(_reward(scorer.reward)) for name, scorer in arena.scorers.items()},
         "data": {name: digest([digest(t.id, t.messages, dict(t.data)) for t in own]) for name, own in tasks.items()},
         "needs": {name: dict(env.lock()) for name, env in arena.environments.items()},
-        "model_files": None if recipe.base_url else _model_files(Path(recipe.model or "").expanduser()),
+        "model_files": None if recipe.base_url else _model_files(Path(os.path.expanduser(recipe.model or ""))),
     }
 
 
@@ -86,13 +93,17 @@ def _reward(reward: Function | Composite) -> Any:
     if isinstance(reward, Composite):
         return [reward.name, getattr(reward, "weights", None), [_reward(part) for part in reward.parts]]
     function = reward.function
-    options = plain(function) if isinstance(function, BaseModel) else None
+    options: list[Any] = []
     if isinstance(function, partial):
-        options = plain([function.args, function.keywords])
+        options += [function.args, function.keywords]
         function = function.func
-    closure = [plain(cell.cell_contents) for cell in getattr(function, "__closure__", None) or ()]
+    if not inspect.isroutine(function):
+        options.append({name: value for name, value in vars(function).items() if not name.startswith("__")})
+        function = type(function).__call__
+    options += [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
     function = inspect.unwrap(function)
-    return [reward.name, options, closure, _source(function if inspect.isroutine(function) else type(function))]
+    options += [getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__")]
+    return [reward.name, reward.bounds, str(reward.annotations), plain(options), _source(function)]
 
 
 def _source(thing: Any) -> str:

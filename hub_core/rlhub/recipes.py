@@ -9,11 +9,11 @@ from typing import Any
 from .conversion import parse_number
 from .environment import Environment
 from .errors import UsageError, excerpt, suggest
+from .files import open_text
 from .options import with_text
 from .registry import registry
 from .settings import Recipe
 from .sources import resolve
-from .tables import open_text
 
 MAX_RECIPE_VALUES = 100_000
 
@@ -121,7 +121,7 @@ def _parse_yaml(text: str, where: str) -> Any:
 
     try:
         return yaml.load(text, Loader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise UsageError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
 
 

@@ -36,6 +36,12 @@ class Composite:
     parts: list["Function | Composite"]
     name: str
     bounds: Bounds | None
+    deciding: list[int]
+    """The parts that must define success for the whole to have it."""
+
+    @property
+    def returns_bool(self) -> bool:
+        return bool(self.deciding) and all(self.parts[index].returns_bool for index in self.deciding)
 
     def combine(self, scores: Sequence[Score]) -> Score:
         """One episode's score from its parts' scores."""
@@ -53,7 +59,7 @@ class Composite:
             return Score(status="failed", feedback="the parts add up to infinity")
         return Score(
             value,
-            success=all(verdicts) if verdicts else None,
+            success=all(verdicts) if verdicts and all(scores[n].success is not None for n in self.deciding) else None,
             parts=named,
             credit=credit,
             parsed=next((score.parsed for score in scores if score.parsed is not None), None),
@@ -66,7 +72,7 @@ class Composite:
 
 
 class Sum(Composite):
-    """A weighted sum. It succeeds when every rewarded part that defines success does."""
+    """A weighted sum. If the heaviest parts define success, it succeeds when all rewarded parts that can do."""
 
     name = "sum"
 
@@ -75,6 +81,8 @@ class Sum(Composite):
         self.weights = list(weights) if weights is not None else [1.0] * len(parts)
         if not parts or len(self.weights) != len(parts):
             raise UsageError("a sum needs at least one reward, and one weight for each")
+        # Else a format check beside a graded reward would pass for success.
+        self.deciding = [index for index, weight in enumerate(self.weights) if 0 < weight == max(self.weights)]
         ends = [
             sorted(weight * end for end in part.bounds)
             for weight, part in zip(self.weights, self.parts, strict=True)
@@ -108,6 +116,7 @@ class Gate(Composite):
     def __init__(self, gate: Any, reward: Any) -> None:
         self.parts = [as_reward(gate), as_reward(reward)]
         self.bounds = self.parts[1].bounds
+        self.deciding = [1]
 
     def refusal(self, gate: Score) -> Score | None:
         """The score of an episode that does not get through."""

@@ -10,16 +10,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, Self
 
+from .credentials import Secrets
 from .errors import UsageError
 from .lock import differences
 from .types import Episode, Group, Score, Span, Task, Turn
 
 FORMAT = 1
 LOGS = ("episodes.jsonl", "metrics.jsonl")
-
-_SECRET_NAME = re.compile(r"(?:^|_|api)(?:key|token|secret|password|authorization)$", re.IGNORECASE)
-_SECRET_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?<=key=)[^&\s]+|(?<=token=)[^&\s]+", re.IGNORECASE)
-_HIDDEN = "[hidden]"
 
 
 def to_json(value: Any, **style: Any) -> str:
@@ -45,11 +42,9 @@ class RunFolder:
 
     def __init__(self, out: str | Path | None, kind: str, recipe: dict[str, Any], lock: dict[str, Any]) -> None:
         label = re.sub(r"[^\w.-]", "_", recipe["env"][0]["label"])
-        self.path = Path(out or f"runs/{label}-{kind}-{datetime.now():%Y%m%d-%H%M%S}").expanduser()
-        named = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
-        secrets = {*named, os.environ.get(recipe["api_key_env"], "")}
-        self._secrets = {json.dumps(secret)[1:-1] for secret in secrets if _looks_random(secret)}
-        header = self._hidden({"format": FORMAT, "kind": kind, "recipe": recipe, "lock": lock})
+        self.path = Path(os.path.expanduser(out or f"runs/{label}-{kind}-{datetime.now():%Y%m%d-%H%M%S}"))
+        self._secrets = Secrets(recipe["api_key_env"])
+        header = self._secrets.hide({"format": FORMAT, "kind": kind, "recipe": recipe, "lock": lock})
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._claim = os.open(self.path, os.O_RDONLY)
@@ -158,29 +153,7 @@ class RunFolder:
         self._logs[name].flush()
 
     def _text(self, value: Any, **style: Any) -> str:
-        """JSON without any key of this process's environment, wherever it turns up."""
-        text = to_json(value, **style)
-        for secret in self._secrets:
-            text = text.replace(secret, _HIDDEN)
-        return text
-
-    def _hidden(self, value: Any, name: str = "") -> Any:
-        if isinstance(value, dict):
-            return {key: self._hidden(item, key) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._hidden(item, name) for item in value]
-        if not isinstance(value, str):
-            return value
-        return _HIDDEN if _SECRET_NAME.search(name) else without_credentials(value)
-
-
-def without_credentials(url: str) -> str:
-    return _SECRET_IN_URL.sub(_HIDDEN, url)
-
-
-def _looks_random(secret: str) -> bool:
-    """A placeholder such as EMPTY or 12345678 also occurs in honest text, which must stay as it is."""
-    return len(secret) >= 8 and not secret.isalpha() and not secret.isdigit()
+        return self._secrets.scrub(to_json(value, **style))
 
 
 def _jsonable(value: Any) -> Any:

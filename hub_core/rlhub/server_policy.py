@@ -14,8 +14,8 @@ import aiohttp
 import stamina
 
 from .answers import FreeText
-from .errors import Invalid, PromptTooLong, RunError, UsageError, describe, excerpt
-from .runs import without_credentials
+from .credentials import HIDDEN, without_credentials
+from .errors import Invalid, PromptTooLong, Refused, RunError, UsageError, describe, excerpt
 from .settings import Sampling
 from .types import Message, Turn
 
@@ -26,6 +26,7 @@ MAX_WAIT_SECONDS = 120
 REQUEST_SECONDS = 1800
 
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length|prompt is too long", re.IGNORECASE)
+_FILTERED = re.compile(r"content[ _](filter|policy|management)|invalid_prompt", re.IGNORECASE)
 
 
 class _Transient(Exception):
@@ -40,10 +41,13 @@ class ServerPolicy:
     def __init__(
         self, model: str, base_url: str, sampling: Sampling | None = None, api_key_env: str = "OPENAI_API_KEY"
     ) -> None:
-        parts = urlsplit(base_url)
         self.where = without_credentials(base_url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise UsageError(f"{self.where} is no URL; write --base-url http://HOST:PORT/v1")
+        try:
+            parts = urlsplit(base_url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise UsageError(f"{self.where} is no URL; write --base-url http://HOST:PORT/v1") from None
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
         self.url = parts._replace(path=f"{path}/chat/completions").geturl()
         self.sampling = sampling = sampling or Sampling()
@@ -74,7 +78,10 @@ class ServerPolicy:
 
     async def ask(self, context: list[Message], read: Callable[[str], T]) -> T:
         """What `read` makes of the reply, as for a judge's verdict. While it raises ValueError, this asks again."""
-        return await self._patiently(context, lambda turn: read(FreeText().parse(turn)))
+        try:
+            return await self._patiently(context, lambda turn: read(FreeText().parse(turn)))
+        except PromptTooLong:  # as a failure, it would let long replies escape their verdict
+            raise Invalid("the reply is too long for the judge") from None
 
     async def _patiently(self, context: list[Message], read: Callable[[Turn], T]) -> T:
         try:
@@ -120,15 +127,19 @@ class ServerPolicy:
             raise _Transient(cause, _retry_after(response.headers.get("Retry-After", "")))
         if response.status == 413 or _TOO_LONG.search(body.decode(errors="replace")):
             raise PromptTooLong
+        if _FILTERED.search(body.decode(errors="replace")):
+            raise Refused(cause)
         cure = f"set {self.api_key_env}" if response.status in (401, 403) else "check --model and --base-url (/v1?)"
         raise UsageError(f"{self.where} answered {cause}; {cure}")
 
     def _quoted(self, body: bytes) -> str:
         text = body.decode(errors="replace")
-        return excerpt(text.replace(self.key, "[hidden]") if self.key else text, 300)
+        return excerpt(text.replace(self.key, HIDDEN) if self.key else text, 300)
 
 
 def _reply(choice: dict[str, Any]) -> tuple[str, bool]:
+    if choice.get("finish_reason") in ("error", "abort"):
+        raise _Transient("the server broke the reply off")
     message, cut = choice["message"], choice.get("finish_reason") == "length"
     text = message.get("content") or ""
     if isinstance(text, list):

@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field
 from .options import Options, Words
 from .types import Split
 
+_Decay = Annotated[float, Field(ge=0, lt=1)]
+
 
 class Sampling(Options):
     temperature: float = Field(1.0, ge=0)
@@ -42,7 +44,7 @@ class Optimizer(Options):
     """AdamW's peak rate."""
     warmup_steps: int = Field(0, ge=0)
     schedule: Literal["constant", "linear", "cosine"] = "constant"
-    betas: tuple[float, float] = (0.9, 0.999)
+    betas: tuple[_Decay, _Decay] = (0.9, 0.999)
     weight_decay: float = Field(0.0, ge=0)
     max_grad_norm: float = Field(1.0, gt=0)
 

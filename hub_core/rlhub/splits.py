@@ -1,6 +1,7 @@
 """Divides tasks into train and test by their content, so that no seed or order lets one sit in both."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -14,9 +15,13 @@ _LOOKAHEAD = 200
 
 def distinct(tasks: Iterable[Task]) -> Iterator[Task]:
     """Drops exact repeats, and refuses two different tasks with one id."""
-    seen: dict[str, str] = {}
+    seen: dict[str, tuple[str, str]] = {}
     for task in tasks:
-        content = digest(task.messages, dict(task.data))
+        if not isinstance(task, Task):
+            raise UsageError(f"the environment's `load` gave {excerpt(task)}; build each task with self.task(...)")
+        content = digest(task.messages, dict(task.data)), str(task.data.get("split", ""))
+        if task.id in seen and seen[task.id][1] != content[1]:  # each split's file may count from 1
+            task = replace(task, id=f"{content[1]}-{task.id}")
         if task.id not in seen:
             seen[task.id] = content
             yield task

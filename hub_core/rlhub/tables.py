@@ -1,21 +1,18 @@
 """Reads users' tables a row at a time: CSV, JSON Lines, JSON, Parquet, folders and Hugging Face data sets."""
 
 import csv
-import io
 import json
 import os
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import chain, islice
-from lzma import LZMAError
 from pathlib import Path
 from typing import Any, TextIO
 
 from .conversion import DoubtfulPoint
 from .errors import UsageError, excerpt, suggest
+from .files import decode_json, format_of, open_text, read_json_lines
 
 Row = dict[str, Any]
 
@@ -25,7 +22,6 @@ SPLIT_NAMES = {"train": "train", "training": "train"} | dict.fromkeys(
     ["test", "testing", "val", "valid", "validation", "dev", "eval"], "test"
 )
 
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
 _SEPARATORS = ",;\t|"
 
@@ -35,16 +31,16 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def format_of(path: str | Path) -> str:
-    """The file's ending in lower case, looking through compression."""
-    name = Path(Path(path).name.lower())
-    return (name.with_suffix("") if name.suffix in _COMPRESSED else name).suffix
+def files_in(folder: Path, formats: Sequence[str] = _TABLES) -> list[Path]:
+    """The files of these formats in a folder and below it, apart from hidden ones."""
+    found = [file for file in sorted(folder.rglob("*")) if format_of(file) in formats and file.is_file()]
+    return [file for file in found if not any(part.startswith(".") for part in file.relative_to(folder).parts)]
 
 
 def read_table(source: str | Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
     """The rows of a table that has the `required` columns. CSV cells stay text.
 
-    Those and the `optional` columns are found in any letter case and named as you spelt them. A file or
+    Those and the `optional` columns are found in any letter case and named as you spelt them. A folder's file or a
     Hugging Face split that is called train or test gives its rows a `split` column.
     """
     known = {column_key(name): name for name in (*required, *optional, "split")}
@@ -62,50 +58,15 @@ def read_table(source: str | Path, required: Sequence[str], optional: Sequence[s
         raise UsageError(f"{source} has no rows; add some, with the columns {', '.join(required)}")
 
 
-@contextmanager
-def open_text(path: str | Path) -> Iterator[TextIO]:
-    """A user's text file, compressed or not, in Unicode or Windows' Western encoding."""
-    from charset_normalizer import from_bytes
-    from xopen import xopen
-
-    try:
-        with xopen(Path(path).expanduser(), "rb", threads=0) as file:
-            head = file.read(2**20)
-        # A sample that ends inside a character would not decode.
-        sample = head if len(head) < 2**20 else head[: head.rfind(b"\n") // 2 * 2].rstrip(bytes(range(128, 256)))
-        guess = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
-        if guess is None:
-            raise UsageError(f"{path} is not text in a known encoding; save it as UTF-8 CSV or JSON Lines")
-        with xopen(Path(path).expanduser(), "rb", threads=0) as file:
-            yield io.TextIOWrapper(file, "utf_8_sig" if guess.encoding == "utf_8" else guess.encoding, newline="")
-    except UnicodeError as error:
-        raise UsageError(f"{path} mixes encodings ({error}); save it as UTF-8") from None
-    except (OSError, EOFError, zlib.error, LZMAError) as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}; check the file") from None
-
-
-def read_json_lines(lines: Iterable[str], where: str | Path) -> Iterator[tuple[int, Row]]:
-    """Each line's number and object."""
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise UsageError(f"{where}, line {number} is not JSON ({error}); write one object a line") from None
-            if not isinstance(row, dict):
-                raise UsageError(f"{where}, line {number} is {excerpt(row)}; write one JSON object a line")
-            yield number, row
-
-
 def _parts(source: str, required: Sequence[str]) -> Iterator[tuple[str, str | None, Iterable[Row]]]:
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))
     if path.is_dir():
-        files = [file.relative_to(path) for file in sorted(path.rglob("*")) if format_of(file) in _TABLES]
-        for file in files:
-            if not any(part.startswith(".") for part in file.parts):
-                yield str(path / file), _split_named(str(file)), _file_rows(path / file, required)
-    elif path.exists():
+        for file in files_in(path):
+            yield str(file), _split_named(str(file.relative_to(path))), _file_rows(file, required)
+    elif path.is_file():
         yield source, None, _file_rows(path, required)
+    elif path.exists():
+        raise UsageError(f"{source} is a pipe, and data is read more than once; save it to a file")
     elif hub := _hub_name(source):
         for split, rows in _hub_splits(*hub).items():
             yield f"{source} ({split})", _split_named(split), map(_plain, rows)
@@ -156,7 +117,7 @@ def _json_rows(file: TextIO, path: Path) -> Iterator[Row]:
         yield from (row for _, row in read_json_lines(chain(head, file), path))
         return
     try:
-        rows = json.loads("".join(head) + file.read())
+        rows = decode_json("".join(head) + file.read())
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not JSON ({error}); write a list of objects, or one object a line") from None
     for number, row in enumerate(rows, 1):
@@ -236,7 +197,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
 def _plain(row: Row) -> Row:
     """Dates, decimals and the like become text, as in a CSV file."""
-    return json.loads(json.dumps(row, default=str))
+    return decode_json(json.dumps(row, default=str))
 
 
 def _check_columns(where: str, names: Sequence[str], required: Sequence[str]) -> None:

@@ -1,11 +1,13 @@
 from fractions import Fraction
+from typing import Literal
 
 import pytest
 from hypothesis import given, strategies as st
+from pydantic import BaseModel
 
 from helpers import scores, statuses, tagged, values
 from rlhub import Fenced, FreeText, Invalid, Tagged, Turn
-from rlhub.conversion import parse_json, parse_number
+from rlhub.conversion import converter, parse_json, parse_number
 
 
 @pytest.mark.parametrize(
@@ -18,6 +20,7 @@ from rlhub.conversion import parse_json, parse_number
         "<THINK>hm</Think >\n < Answer >\n 292 \n</ ANSWER>\n",
         "<answer>292</answer> I repeat: <answer> 292</answer>",
         "I will use <answer> tags. <answer>292</answer>",
+        "<think>I use <reasoning></reasoning> tags. <answer>1</answer>? No.</think><answer>292</answer>",
         "<think>a</think> <think><answer>1</answer></think><answer>292</answer>",
     ],
 )
@@ -34,6 +37,7 @@ def test_the_answer_after_the_reasoning_is_read(reply):
         (Turn([], "<think>a</think><answer>1</answer><answer>292</answer>"), "several"),
         (Turn([], "<think>a</think><answer>1</answer></think><answer>292</answer>"), "several"),
         (Turn([], "<think><answer>292</answer></think>"), "no answer"),
+        (Turn([], "<think>use <reason>x</reason> so <answer>292</answer>"), "never closed"),
         (Turn([], "292"), "no answer"),
         (Turn([], "<answer> \n</answer>"), "empty"),
     ],
@@ -122,3 +126,26 @@ def test_cells_may_use_either_decimal_mark():
     assert {parse_number(text, None) for text in ("1.234,5", "1,234.5", "1234,5")} == {Fraction(2469, 2)}
     with pytest.raises(ValueError):
         parse_json("[NaN]")
+
+
+@pytest.mark.parametrize("form", [Tagged(), Fenced("SQL")])
+def test_an_answer_may_hold_what_looks_like_reasoning(form):
+    assert form.parse(Turn([], form.wrap("<reason>full</reason> <think>"))) == "<reason>full</reason> <think>"
+
+
+def test_a_fence_in_another_language_is_no_answer():
+    assert Fenced("c").parse(Turn([], "```C\nint x;\n```\n```console\n$ cc\n```")) == "int x;"
+
+
+def test_annotations_read_numbers_in_text_and_refuse_nan():
+    class Point(BaseModel):
+        x: float
+
+    assert converter(Literal[1, 2], ".")("2") == 2
+    with pytest.raises(ValueError):
+        converter(Point, ".")('{"x": "nan"}')
+
+
+def test_exact_reads_what_pandas_writes():
+    assert values(scores("exact", tagged("2", "2.0", "3", "x"), 2.0)) == [1, 1, 0, 0]
+    assert statuses(scores("exact", tagged("2"), float("nan"))) == ["failed"]

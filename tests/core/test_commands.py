@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import ROOT, cli, sums, tagged, write, write_lines
+from helpers import RLHUB, ROOT, cli, sums, tagged, write, write_lines
 from rlhub import UsageError
 from rlhub.catalogue import catalogue
 from rlhub.installer import requirement
@@ -128,6 +128,8 @@ def test_show_gives_options_columns_and_a_sample():
         ("train dataset --data sums.csv --method gpro", "did you mean 'grpo'"),
         ("train dataset --data sums.csv --set methods.grpo.klx=1", "did you mean 'kl'"),
         ("train dataset --data sums.csv --backend other", "no backend 'other'"),
+        ("eval dataset --data sums.csv --split all --model m --base-url http://[::1/v1", "is no URL"),
+        ("tasks dataset --data ~nobody-at-all/x.csv", "no file or folder"),
         ("install chss", "did you mean 'chess'"),
     ],
 )
@@ -155,3 +157,17 @@ def test_a_plugin_comes_from_rlhubs_own_source_and_never_by_name(tmp_path):
             requirement(chess, origin)
     beside = write(tmp_path / "rlhub_chess-0.1.0-py3-none-any.whl", "")
     assert requirement(chess, wheel) == [str(beside)]
+
+
+def test_replies_may_come_through_a_pipe():
+    line = json.dumps({"task": "t1", "replies": tagged(2)})
+    output = subprocess.check_output(
+        [*RLHUB, "score", "dataset", "/dev/stdin", "--data", sums()], input=line, text=True
+    )
+    assert json.loads(output)["scores"][0]["value"] == 1
+
+
+def test_ids_are_the_same_in_every_process():
+    env = third_party("doubler", PLUGIN.replace("id=n,", "tags=set('abcdef'), check=lambda: 1, thing=object(),"))
+    firsts = [cli("tasks", "doubles", "--limit", 1, env=env | {"PYTHONHASHSEED": seed}).stdout for seed in "12"]
+    assert json.loads(firsts[0])["id"] == json.loads(firsts[1])["id"]

@@ -48,7 +48,9 @@ def test_the_report_has_mean_pass_at_k_and_intervals(server):
 
 
 def test_a_constant_answer_is_shown_to_be_no_skill(server):
-    write_lines("skewed.jsonl", [{"prompt": f"q{n}", "answer": "yes" if n % 5 else "no"} for n in range(50)])
+    answers = enumerate(["no", "yes", "yes", "yes", "yes"] * 10)
+    rows = [{"prompt": f"q{n}", "answer": a, "reference": f"By {n}: <answer>{a}</answer>"} for n, a in answers]
+    write_lines("skewed.jsonl", rows)
     server.answer = lambda request: "<answer>yes</answer>"
     done = cli("eval", "dataset", "--data", "skewed.jsonl", "--model", "m", "--base-url", server.url, "--split", "all")
     assert "baseline: constant" in done.stdout
@@ -108,6 +110,26 @@ def test_a_finished_run_is_never_overwritten_and_a_changed_lock_is_refused(serve
     assert files == {path: path.read_bytes() for path in Path("run").iterdir()} and len(server.requests) == 10
 
 
+def test_the_lock_sees_a_rewards_defaults_and_attributes(server):
+    class Near:
+        def __init__(self, tolerance):
+            self.tolerance = tolerance
+
+        def __call__(self, reply):
+            return self.tolerance
+
+    for out, make in {"defaults": lambda tolerance: lambda reply, t=tolerance: t, "attributes": Near}.items():
+        assert evaluate(server, reward=make(1), out=out) == evaluate(server, reward=make(1), out=out, steps=7)
+        with pytest.raises(UsageError, match="another reward"):
+            evaluate(server, reward=make(5), out=out)
+
+
+def test_a_dead_grader_stops_an_evaluation_early(server):
+    with pytest.raises(RunError, match="scores failed"):
+        evaluate(server, data=sums(1000), reward=lambda reply: None)
+    assert len(server.requests) < 300
+
+
 def test_a_folder_of_other_files_is_left_alone(server):
     write("run/notes.txt", "mine")
     with pytest.raises(UsageError, match="holds other files"):
@@ -115,10 +137,11 @@ def test_a_folder_of_other_files_is_left_alone(server):
 
 
 def test_retries_honour_retry_after(server):
-    answers = iter([(429, {"Retry-After": "1"}, "slow down"), (503, {}, "busy"), (200, {}, "<html>")])
+    aborted = {"message": {"content": None}, "finish_reason": "abort"}
+    answers = iter([(429, {"Retry-After": "1"}, "slow down"), (503, {}, "busy"), (200, {}, "<html>"), aborted])
     server.answer = lambda request: next(answers, right(request))
     assert model(evaluate(server, limit=1))["success"] == 1
-    assert len(server.requests) == 4 and server.requests[1]["at"] - server.requests[0]["at"] >= 1
+    assert len(server.requests) == 5 and server.requests[1]["at"] - server.requests[0]["at"] >= 1
 
 
 def test_a_dead_server_stops_the_run_and_is_never_a_score(server):
@@ -145,10 +168,11 @@ def test_a_judge_that_stays_down_is_retried_and_then_fails(server):
 
 def test_long_prompts_are_counted_and_cut_replies_are_marked(server):
     thought = {"message": {"content": None, "reasoning_content": "<answer>2</answer>"}, "finish_reason": "length"}
-    odd = {0: (400, {}, "This model's maximum context length is 5 tokens"), 1: thought}
+    odd = {0: (400, {}, "This model's maximum context length is 5 tokens"), 1: thought, 2: (400, {}, "content_filter")}
     server.answer = lambda request: odd.get(number(request)) or right(request)
-    figures = model(evaluate(server))
-    assert [figures[key] for key in ("tasks", "too_long", "cut", "invalid")] == [9, 1, 1, 1]
+    summary = evaluate(server, max_failure_share=0.2)
+    assert [model(summary)[key] for key in ("tasks", "too_long", "cut", "invalid", "failed")] == [8, 1, 1, 1, 1]
+    assert summary["results"]["dataset"]["baselines"]["constant"]["tasks"] == 9
 
 
 def test_no_key_reaches_the_run_folder_and_no_hidden_data_the_server(server, monkeypatch):
@@ -156,11 +180,13 @@ def test_no_key_reaches_the_run_folder_and_no_hidden_data_the_server(server, mon
 
     class Keyed(rlhub.Reward):
         api_key: str
+        headers: dict
 
         def __call__(self, reply):
-            return rlhub.Score(1, feedback="the judge refused sk-canary-123")
+            return rlhub.Score(1, feedback=f"the judge refused sk-canary-123 and {self.headers}")
 
-    evaluate(server, reward={"name": Keyed, "api_key": "canary"}, base_url=server.url + "?api_key=canary")
+    reward = {"name": Keyed, "api_key": "canary", "headers": {"x-api-key": "canary-456", "judgeKey": "canary-789"}}
+    evaluate(server, reward=reward, base_url=server.url + "?api_key=canary")
     assert server.requests[0]["headers"]["Authorization"] == "Bearer sk-canary-123"
     assert not [path for path in Path("run").iterdir() if "canary" in path.read_text()]
     assert {message["content"] for request in server.requests for message in request["messages"]} == {

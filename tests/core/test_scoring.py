@@ -63,7 +63,9 @@ async def _raises():
     raise asyncio.CancelledError
 
 
-@pytest.mark.parametrize("fault", [lambda: asyncio.sleep(3600), _ignores_cancellation, _blocks, _raises])
+@pytest.mark.parametrize(
+    "fault", [lambda: asyncio.sleep(3600), _ignores_cancellation, _blocks, lambda: asyncio.gather(_blocks()), _raises]
+)
 def test_an_async_fault_fails_only_its_own_score(fault):
     async def reward(reply):
         if reply == "bad":
@@ -231,3 +233,45 @@ def test_a_hung_worker_does_not_outlive_a_killed_command():
     command.kill()
     command.wait()
     wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 30)
+
+
+def test_hung_threads_starve_no_other_call():
+    release = threading.Event()
+
+    async def reward(reply):
+        return await asyncio.to_thread(lambda: release.wait() if reply == "bad" else 1)
+
+    assert values(scores(reward, ["bad"] * 40 + ["good"], timeout=1)) == [None] * 40 + [1]
+    release.set()
+
+
+def test_a_call_that_changes_its_arguments_changes_no_other():
+    def reward(reply, answer):
+        return answer.pop()
+
+    async def waiting(reply, answer):
+        return answer.pop()
+
+    for function in (reward, waiting):
+        assert values(scores(function, ["x"] * 50, [1, 2], workers=1)) == [2] * 50
+
+
+def test_a_format_check_never_passes_for_success():
+    def tidy(reply) -> bool:
+        return reply != "messy"
+
+    def graded(reply):
+        return 0.3
+
+    for reward in (Sum(graded, tidy), Gate(tidy, graded)):
+        assert [score.success for score in scores(reward, ["fine", "messy"])] == [None, None]
+    assert [score.success for score in scores(Sum(tidy, graded, weights=[1, 0.1]), ["fine", "messy"])] == [True, False]
+
+
+def test_a_class_may_declare_its_range_on_its_call():
+    class Ranged(rlhub.Reward):
+        @rlhub.bounded(-10, 1)
+        def __call__(self, parsed: float):
+            return parsed
+
+    assert values(scores(Ranged, tagged(5, "x"))) == [None, -11]

@@ -136,3 +136,16 @@ def test_a_split_column_or_file_name_decides():
     write("set/train.csv", "prompt\na\nb\n")
     write_lines("set/test-0001.jsonl", [{"prompt": "c"}])
     assert [task.data["prompt"] for task in tasks("set", "train")] == ["a", "b"]
+
+
+def test_short_utf8_is_not_taken_for_another_encoding_and_an_unknown_one_is_refused():
+    assert rows(write("my.csv", "prompt,answer\n€5 or €6?,€5\n")) == [{"prompt": "€5 or €6?", "answer": "€5"}]
+    Path("my.csv").write_bytes("prompt\nСколько будет два плюс два?\n".encode("cp1251"))
+    with pytest.raises(UsageError, match="save it as UTF-8"):
+        rows("my.csv")
+
+
+def test_each_splits_file_may_number_its_rows_from_one():
+    write("set/test.csv", "id,prompt\n1,a\n")
+    write("set/train.csv", "id,prompt\n1,b\n")
+    assert [task.id for task in tasks("set")] == ["1", "train-1"]

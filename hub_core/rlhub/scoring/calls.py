@@ -24,7 +24,8 @@ class Function:
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         self.function = function
         self.name: str = name or getattr(_inner(function), "__name__", None) or type(function).__name__.lower()
-        self.bounds: tuple[float, float] | None = getattr(function, "bounds", None)
+        declared = [getattr(owner, "bounds", None) for owner in (function, _inner(function), type(function).__call__)]
+        self.bounds: tuple[float, float] | None = next(filter(None, declared), None)
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         signature = inspect.signature(function)
         parameters = signature.parameters.values()

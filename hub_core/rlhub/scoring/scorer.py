@@ -93,7 +93,7 @@ class Scorer:
             return scores
         valid = [score for score in scores if score.status == "ok"]
         value = invalid_value(min([0.0, *(self.reward.bounds or ()), *(score.value or 0.0 for score in valid)]))
-        has_success = any(score.success is not None for score in valid) or any(f.returns_bool for f in self.functions)
+        has_success = any(score.success is not None for score in valid) or self.reward.returns_bool
         return [
             replace(score, value=value, success=False if has_success else None) if score.status == "invalid" else score
             for score in scores

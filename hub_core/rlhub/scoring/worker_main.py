@@ -30,7 +30,7 @@ def main(channel_fd: int) -> None:
         key, calls = pickle.load(requests)
         for arguments in calls:
             try:
-                answer = pickle.dumps((True, (load if key is None else targets[key])(*arguments)))
+                answer = pickle.dumps((True, (load if key is None else targets[key])(*pickle.loads(arguments))))
             except UsageError as error:
                 answer = pickle.dumps((False, UsageError(str(error))))
             except BaseException as error:

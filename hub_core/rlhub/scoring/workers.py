@@ -95,7 +95,8 @@ class _Process:
 
     def _exchange(self, key: int | None, calls: list[tuple[Any, ...]], timeout: float) -> list[Outcome]:
         outcomes: list[Outcome] = []
-        request = cloudpickle.dumps((key, calls))
+        # One by one, so that a call which changes its arguments changes only its own.
+        request = pickle.dumps((key, [cloudpickle.dumps(call) for call in calls]))
         try:
             self.channel.settimeout(LOAD_SECONDS)
             self.channel.sendall(request)
