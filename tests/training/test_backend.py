@@ -25,6 +25,7 @@ MODELS = {
     "olmo2": ("olmo2", {}),
     "smollm3": ("smollm3", {"no_rope_layers": [1, 0]}),
     "gpt2": ("gpt2", {}),
+    "opt": ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 32}),
     "gemma2": ("gemma2", MIXED),
     "mamba": ("mamba", {"state_size": 4}),
 }
@@ -76,7 +77,7 @@ def test_the_gradient_equals_the_plain_one_at_any_micro_batch_size(model):
     rows = random_rows()
     expected = plain_gradient(model, rows)
     for budget in (1, 40, 150, 10_000):
-        backend = backend_of(model, micro_batch_tokens=budget)
+        backend = backend_of(model, micro_batch_tokens=budget, gradient_checkpointing=budget == 150)
         assert backend.shared == (backend.model.config.model_type in SHARING_ARCHITECTURES)
         backend.forward_backward(rows, LOSS)
         assert relative_error(gradient(backend), expected) < 1e-5

@@ -5,7 +5,7 @@ from rlhub.errors import PromptTooLong
 from rlhub.settings import Sampling
 from rlhub_trainers.backends.requests import Completion
 from rlhub_trainers.chat import Chat
-from tiny import make_tokenizer
+from tiny import TEMPLATE, make_tokenizer
 
 TOKENIZER = make_tokenizer()
 END = TOKENIZER.convert_tokens_to_ids("<|end|>")
@@ -57,3 +57,20 @@ def test_a_prompt_is_never_cut():
     with pytest.raises(PromptTooLong):
         chat().prompt([{"role": "user", "content": "x" * 100}], "")
     assert chat().room([0] * 90) == 10
+
+
+def test_a_template_without_a_system_role_gets_its_text_from_the_user():
+    strict = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TEMPLATE
+    ids, _ = chat(make_tokenizer(strict)).prompt([{"role": "system", "content": "Rules."}, *HI], "")
+    assert "user\nRules.\n\nHi" in TOKENIZER.decode(ids)
+
+
+def test_a_prefilled_answer_inside_open_reasoning_is_refused():
+    with pytest.raises(UsageError, match="</think>"):
+        chat(chat_template={"enable_thinking": True}).prompt(HI, "<answer>")
+
+
+def test_a_template_prints_the_runs_date():
+    dated = chat(make_tokenizer("{{ strftime_now('%d %b %Y') }}" + TEMPLATE))
+    dated.today = "2020-02-29"
+    assert TOKENIZER.decode(dated.prompt(HI, "")[0]).startswith("29 Feb 2020")

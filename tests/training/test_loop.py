@@ -1,4 +1,5 @@
 import json
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -9,8 +10,10 @@ from transformers import AutoModelForCausalLM
 import rlhub
 from helpers import read_lines, sums, write, write_lines
 from rlhub import RunError, UsageError
+from rlhub.settings import Recipe
 from rlhub_trainers import LossTerm, Method, Row, stage, train
-from tiny import gradient, make_tokenizer, relative_error, save_model, weights
+from rlhub_trainers.backends.local.backend import LocalBackend
+from tiny import backend_of, gradient, make_tokenizer, relative_error, save_model, weights
 
 
 async def letters(reply):
@@ -291,3 +294,64 @@ def test_a_mistyped_model_does_not_spoil_the_run_folder(run):
     with pytest.raises(UsageError, match="no model folder"):
         run(model="/no/such/model")
     assert run()["status"] == "finished"
+
+
+def test_an_episode_that_outgrows_the_context_is_invalid_and_not_left_out(run):
+    run(TwoTurns, steps=1, overrides={"sampling.max_prompt_tokens": 100})
+    assert [line["score"]["status"] for line in logged("episodes")] == ["invalid"] * 16
+
+
+def test_an_error_in_the_update_loses_no_finished_step(run):
+    class Brittle(Method):
+        @stage
+        def reweight(self, run):
+            if run.step == 3:
+                raise MemoryError
+
+    with pytest.raises(MemoryError):
+        run(methods=[Brittle], steps=5)
+    assert json.loads(Path("run/summary.json").read_text())["status"] == "stopped"
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000002"]
+
+
+def test_diverged_weights_never_replace_a_good_checkpoint(run):
+    class Poison(Method):
+        needs = frozenset({"model"})
+
+        @stage
+        def observe(self, run):
+            assert run.backend.model(torch.tensor([[1, 2]]), output_hidden_states=True).hidden_states
+            if run.step == 3:
+                run.backend.model.lm_head.weight.data.fill_(torch.nan)
+
+    with pytest.raises(RunError, match="NaN"):
+        run(methods=[Poison], steps=5, checkpoint_every=2)
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-000002"]
+
+
+def test_a_run_that_never_trained_leaves_its_folder_free(run):
+    with pytest.raises(RunError, match="max_prompt_tokens"):
+        run(overrides={"sampling.max_prompt_tokens": 3})
+    assert run()["status"] == "finished"
+
+
+def test_rows_can_be_cut_or_edited_in_a_minibatch(run):
+    class Cuts(Method):
+        @stage
+        def reweight(self, rows):
+            rows[:3] = [rows[0].cut(0), rows[1].cut(2), rows[2].edited(targets=[5])]
+            assert len(rows[1].columns["anchor"]) == 2 and "sampler" not in rows[2].columns
+
+    run(methods={Cuts: {}, "grpo": {"kl": 1}}, steps=1, epochs=2, optimizer={"lr": 0})
+    assert logged("metrics")[0]["loss/kl"] == pytest.approx(0, abs=1e-8)
+
+
+def test_adapters_load_as_the_model_that_was_trained(run, monkeypatch):
+    run(lora=True, out="first")
+    run(lora=True, model="first/checkpoints/step-000002", out="second")
+    monkeypatch.chdir("second")
+    rows = [Row([1, 2], list(range(40)))]
+    [merged], [chained] = (backend_of(path).logprobs(rows) for path in ("model", "checkpoints/step-000002"))
+    assert chained == pytest.approx(merged, abs=1e-4)
+    in_bf16 = LocalBackend(Recipe(model=".", precision="bf16", device="cpu"), threading.Event(), False)
+    assert any("lora" in name for name, _ in in_bf16.model.named_parameters())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from rlhub.settings import Sampling
 from .backends.requests import Completion
 
 _NEXT_SPEAKER = "\nUser:"
+_NOW = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _MARK = "\U0010fffd"  # a private-use character
 
 
@@ -21,6 +23,8 @@ class Chat:
         self.tokenizer = tokenizer
         self.sampling = sampling
         self.context_size = context_size
+        self.today = date.today().isoformat()
+        """For templates that print the date. A resumed run keeps the one that it began with."""
         self.has_template = bool(tokenizer.chat_template)
         specials = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
         self._specials = sorted(specials | set(tokenizer.all_special_tokens), key=lambda text: (-len(text), text))
@@ -35,6 +39,8 @@ class Chat:
     def prompt(self, context: list[Message], prefill: str) -> tuple[tuple[int, ...], bool]:
         """The ids to sample under, and whether the template leaves reasoning open."""
         text = self._render(self._escaped(context), opening=True)
+        if opens_reasoning(text) and re.match(r"\s*<\w+>", prefill):
+            raise UsageError("this chat template opens reasoning; start sampling.prefill with </think>, or unset it")
         ids = self._encode(text + prefill)
         if len(ids) > (self.sampling.max_prompt_tokens or len(ids)) or self.room(ids) < 1:
             raise PromptTooLong
@@ -90,11 +96,19 @@ class Chat:
         if not self.has_template:
             said = [f"{message['role'].capitalize()}: {message['content'].strip()}" for message in messages]
             return "\n\n".join([*said, "Assistant:"]) + (" " if self.sampling.prefill else "")
+        today = date.fromisoformat(self.today)
+        template = _NOW.sub(lambda call: repr(today.strftime(call[2])), self.tokenizer.get_chat_template())
+        options = {"chat_template": template, **self.sampling.chat_template}
         try:
             return self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=opening, **self.sampling.chat_template
+                messages, tokenize=False, add_generation_prompt=opening, **options
             )
         except Exception as error:
+            if [message["role"] for message in messages[:2]] == ["system", "user"]:  # some have no system role
+                system, user, *rest = messages
+                return self._render(
+                    [user | {"content": f"{system['content']}\n\n{user['content']}"}, *rest], opening=opening
+                )
             roles = ", ".join(message["role"] for message in messages)
             raise UsageError(
                 f"the model's chat template refuses the roles {roles} ({describe(error)}); change the prompt or model"

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from rlhub import RunError
+from rlhub.errors import describe
 from rlhub.runs import publish
 
 from .backends import Backend
@@ -27,7 +28,7 @@ class Checkpoints:
             state = torch.load(saved[-1] / "state.pt", weights_only=True)
             backend.load(saved[-1])
         except Exception as error:
-            raise RunError(f"{saved[-1]} is damaged ({error}); delete it to resume from an earlier point") from error
+            raise RunError(f"cannot load {saved[-1]} ({describe(error)}); check the memory and the files") from error
         self._prune(keep=[saved[-1].name, state["best_checkpoint"]])
         return state
 

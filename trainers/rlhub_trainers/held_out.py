@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from rlhub import Task
 from rlhub.evaluation import evaluation_sampling, score_baselines, side_by_side
 from rlhub.progress import Counter, say
 from rlhub.runs import RunFolder
@@ -25,11 +26,12 @@ class HeldOut:
     async def evaluate(self, step: int, trained: bool) -> bool:
         """Logs an evaluation, and tells whether it is the best of a trained model so far."""
         tallies = {}
-        for name, tasks in self.tasks.items():
+        for name in self.tasks:
+            tally, played = await self._sample(name, step)
+            tallies[name] = asdict(tally)
             if name not in self.state["baselines"]:
-                baselines = await score_baselines(self.run.arena, self.run.environments[name], tasks, self.samples)
+                baselines = await score_baselines(self.run.arena, self.run.environments[name], played, self.samples)
                 self.state["baselines"][name] = {label: asdict(tally) for label, tally in baselines.items()}
-            tallies[name] = asdict(await self._sample(name, step))
             result = self._beside(name, model=tallies[name])
             self.folder.log_metrics({"phase": "eval", "step": step, "env": name, **result["model"]})
             say(f"held out, {name}, step {step}: {held_out_line(result)}")
@@ -43,7 +45,9 @@ class HeldOut:
         stages = [stage for stage in ("before", "after") if self.state[stage]]
         return {name: self._beside(name, **{stage: self.state[stage][name] for stage in stages}) for name in self.tasks}
 
-    async def _sample(self, name: str, step: int) -> Tally:
+    async def _sample(self, name: str, step: int) -> tuple[Tally, list[Task]]:
+        """The tally, and the tasks that were not too long to play."""
+        played = []
         run, tasks, tally = self.run, self.tasks[name], Tally()
         policy = run.policy(temperature=evaluation_sampling(run.recipe).temperature)
         size = max(1, run.recipe.sampling.concurrency // self.samples)
@@ -55,8 +59,9 @@ class HeldOut:
             run.watch.check_recent()
             for group in groups:
                 tally.add(group, run.environments[name])
+            played += [group.task for group in groups if group.episodes]
             progress.advance(len(groups))
-        return tally
+        return tally, played
 
     def _beside(self, name: str, **models: dict[str, Any]) -> dict[str, Any]:
         baselines = {label: Tally(**tally) for label, tally in self.state["baselines"][name].items()}

@@ -1,17 +1,21 @@
 """The one training loop."""
 
+import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 from rlhub import Group, RunError
+from rlhub.failures import TooManyFailures
 from rlhub.progress import Counter, say
 from rlhub.runs import RunFolder
 
+from .backends.requests import Diverged
 from .checkpoints import Checkpoints, checkpoint_name, write_folder
 from .held_out import HeldOut
-from .interruption import Interruption
+from .interruption import Interruption, Stopped
 from .losses import Loss
 from .mix import Mix
 from .reports import step_line, step_metrics
@@ -20,8 +24,6 @@ from .run import Run
 from .stages import Stages
 from .update import update
 from .warm_start import WarmStart
-
-T = TypeVar("T")
 
 CHECKPOINT_SECONDS = 600
 
@@ -58,13 +60,17 @@ class Loop:
                     await self._evaluate()
                 if self.step == self.recipe.steps:
                     return await self._finish()
-                await self._step(progress)
+                async with self._or_checkpoint():
+                    metrics = await self._step()
+                self.step = progress.done = self.step + 1
+                self.folder.log_metrics({"phase": "train", "step": self.step, **metrics})
+                say(f"step {self.step}/{self.recipe.steps}  {step_line(metrics)}  ({progress.remaining()} left)")
                 await self._save_if_due(self.step)
 
-    async def _step(self, progress: Counter) -> None:
+    async def _step(self) -> dict[str, Any]:
         run, started = self.run, time.monotonic()
         run.begin_step(self.step + 1)
-        groups, advantages = await self._or_checkpoint(self._collect())
+        groups, advantages = await self.interruption.unless_stopped(self._collect())
         sampled = time.monotonic()
 
         def learn() -> dict[str, float]:
@@ -75,12 +81,14 @@ class Loop:
             return metrics
 
         learnt = await run.compute(learn)
-        self.step += 1
-        metrics = step_metrics(groups, advantages, run.environments) | learnt | run.metrics
-        metrics |= {"samples": run.samples, "rollout_seconds": sampled - started, "seconds": time.monotonic() - started}
-        self.folder.log_metrics({"phase": "train", "step": self.step, **metrics})
-        progress.done = self.step
-        say(f"step {self.step}/{self.recipe.steps}  {step_line(metrics)}  ({progress.remaining()} left)")
+        timing = {"rollout_seconds": sampled - started, "seconds": time.monotonic() - started}
+        return (
+            step_metrics(groups, advantages, run.environments)
+            | learnt
+            | run.metrics
+            | {"samples": run.samples}
+            | timing
+        )
 
     async def _collect(self) -> tuple[list[Group], list[list[Advantage]]]:
         """Selects, samples and scores, and draws again for the tasks whose groups are all flat."""
@@ -103,8 +111,9 @@ class Loop:
         return groups, advantages
 
     async def _warm_step(self) -> None:
-        rows, too_long = await self._or_checkpoint(self.warm_start.rows(self.warm_step))
-        metrics = await self.run.compute(self.warm_start.update, rows)
+        async with self._or_checkpoint():
+            rows, too_long = await self.interruption.unless_stopped(self.warm_start.rows(self.warm_step))
+            metrics = await self.run.compute(self.warm_start.update, rows)
         self.warm_step += 1
         self.folder.log_metrics({"phase": "warm_start", "step": self.warm_step, **metrics, "too_long": too_long})
         say(f"warm start {self.warm_step}/{self.recipe.warm_start.steps}  loss {metrics['loss/supervised']:.3f}")
@@ -112,7 +121,9 @@ class Loop:
     async def _evaluate(self) -> None:
         """Once for each set of weights."""
         if self.evaluated != self._name:
-            best = await self._or_checkpoint(self.held_out.evaluate(self.step, bool(self.step or self.warm_step)))
+            async with self._or_checkpoint():
+                trained = bool(self.step or self.warm_step)
+                best = await self.interruption.unless_stopped(self.held_out.evaluate(self.step, trained))
             self.evaluated = self._name
             if best:
                 self.best = self._name
@@ -124,15 +135,21 @@ class Loop:
             await self.run.compute(write_folder, self.folder.path / "model", self.run.backend.export)
         return self._summarise("finished", results=self.held_out.results())
 
-    async def _or_checkpoint(self, work: Awaitable[T]) -> T:
-        """Does work that leaves the weights alone. If it stops short, the run is saved as it was before it."""
+    @asynccontextmanager
+    async def _or_checkpoint(self) -> AsyncIterator[None]:
+        """If the work inside stops short with the weights untouched, the run is saved as it was before it."""
         state = self._state()
         try:
-            return await self.interruption.unless_stopped(work)
-        except Exception as error:
-            await self._save(state)
-            self._summarise("stopped", cause=str(error))
-            if isinstance(error, RunError):
+            yield
+        except (Exception, asyncio.CancelledError) as error:
+            resumable = isinstance(error, Stopped | TooManyFailures)
+            if not isinstance(error, Diverged):
+                if resumable or self.step or self.warm_step:
+                    await self._save(state)
+                elif not any(self.checkpoints.folder.glob("step-*")):
+                    self.folder.rewind({})  # nothing was learnt, so the folder stays free for a mended command
+            self._summarise("stopped", cause=str(error) or type(error).__name__)
+            if resumable:
                 raise RunError(f"{error}. Repeat the command with --out {self.folder.path} to resume") from error
             raise
 
@@ -142,13 +159,26 @@ class Loop:
             await self._save(self._state())
 
     async def _save(self, state: dict[str, Any]) -> None:
+        """Does nothing if the weights have moved on from `state`."""
+
+        def save() -> None:
+            # Asked on the model's thread, since a cancelled update runs on to its end.
+            if state["updates"] == self.run.updates:
+                self.checkpoints.save(self._name, self.run.backend, state)
+
         self.folder.sync()
-        await self.run.compute(self.checkpoints.save, self._name, self.run.backend, state)
+        await self.run.compute(save)
         self.saved_at = time.monotonic()
 
     def _state(self) -> dict[str, Any]:
-        counters = {"step": self.step, "warm_step": self.warm_step, "samples": self.run.samples}
-        parts = {"methods": self.run.states, "mix": self.mix.state, "held_out": self.held_out.state}
+        counters: dict[str, Any] = {"step": self.step, "warm_step": self.warm_step, "samples": self.run.samples}
+        counters |= {"updates": self.run.updates, "today": self.run.backend.chat.today}
+        parts = {
+            "failures": self.run.watch.examples,
+            "methods": self.run.states,
+            "mix": self.mix.state,
+            "held_out": self.held_out.state,
+        }
         marks = {"evaluated": self.evaluated, "best_checkpoint": self.best, "logs": self.folder.sizes()}
         return counters | marks | deepcopy(parts)
 
@@ -159,6 +189,8 @@ class Loop:
             self.step, self.warm_step, self.run.samples = state["step"], state["warm_step"], state["samples"]
             self.run.states, self.mix.state, self.held_out.state = state["methods"], state["mix"], state["held_out"]
             self.evaluated, self.best = state["evaluated"], state["best_checkpoint"]
+            self.run.updates, self.run.watch.examples = state["updates"], state["failures"]
+            self.run.backend.chat.today = state["today"]
             say(f"resuming {self.folder.path} from {self._name}")
 
     def _summarise(self, status: str, **more: Any) -> dict[str, Any]:

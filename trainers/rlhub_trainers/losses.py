@@ -94,7 +94,8 @@ class Loss:
 
     def applies_to(self, row: Row) -> bool:
         has_advantage = any(row.column("advantage"))
-        return any(term.kind == row.kind and (has_advantage or not term.needs_advantage) for term in self.terms)
+        terms = [term for term in self.terms if term.kind == row.kind and row.targets]
+        return any(has_advantage or not term.needs_advantage for term in terms)
 
     def __call__(self, tokens: Tokens) -> tuple[Tensor, dict[str, float]]:
         total = tokens.logprobs.sum() * 0

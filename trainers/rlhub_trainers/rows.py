@@ -28,9 +28,19 @@ class Row:
     """One number for the row or one for each target: `advantage`, `weight`, `sampler` and any of a method's own."""
 
     def edited(self, *, context: Sequence[int] | None = None, targets: Sequence[int] | None = None) -> "Row":
-        """A copy with other tokens. It was never sampled, so it has no sampled log-probabilities."""
-        columns = {name: values for name, values in self.columns.items() if name not in ("sampler", "anchor")}
-        return replace(self, context=context or self.context, targets=targets or self.targets, columns=columns)
+        """A copy with other tokens. It was never sampled, so it loses its log-probabilities."""
+        columns = {
+            name: values
+            for name, values in self.columns.items()
+            if name not in ("sampler", "anchor", "reference") and (targets is None or isinstance(values, int | float))
+        }
+        context, targets = self.context if context is None else context, self.targets if targets is None else targets
+        return replace(self, context=context, targets=targets, columns=columns)
+
+    def cut(self, length: int) -> "Row":
+        """A copy with only the first targets. They were sampled as they stand, so every column stays."""
+        columns = {name: own if isinstance(own, int | float) else own[:length] for name, own in self.columns.items()}
+        return replace(self, targets=self.targets[:length], columns=columns)
 
     def scale(self, factor: float | Sequence[float]) -> None:
         """Multiplies the loss of the row, or of each of its targets. Denominators stay as they were."""

@@ -31,6 +31,8 @@ class Run:
         """The RL step under way, from 1."""
         self.samples = 0
         """Episodes sampled for training so far, probes included."""
+        self.updates = 0
+        """Optimizer steps so far."""
         self.metrics: dict[str, Any] = {}
         """What a method puts here is logged with the step."""
         self.states: dict[str, dict[str, Any]] = {name: {} for name in methods}

@@ -44,6 +44,9 @@ def train(
             if lacking := method.needs - backend.capabilities:
                 raise UsageError(f"{name} needs {min(lacking)!r}, which the {recipe.backend} backend lacks; drop it")
 
+        if any("model" in method.needs for method in methods.values()):
+            recipe.share_prompts = False  # on the shared path, the module cannot be called as it stands
+
         from .loop import Loop  # these import torch, which is slow and is now known to be there
         from .warm_start import WarmStart
 

@@ -32,15 +32,15 @@ def update(run: Run, stages: Stages, loss: Loss, rows: list[Row]) -> dict[str, f
     useful = [row for row in rows if loss.applies_to(row)]
     if recipe.minibatches * recipe.epochs > 1:  # with one step, the training pass is its own anchor
         _fill(useful, "anchor", backend.logprobs(useful))
-    if kinds := {term.kind for term in loss.terms if term.needs_reference}:
-        compared = [row for row in useful if row.kind in kinds]
-        _fill(compared, "reference", backend.logprobs(compared, reference=True))
+    _fill_reference(run, loss, useful)
     history = defaultdict(list)
     for epoch in range(recipe.epochs):
         for minibatch in _minibatches(rows, recipe.minibatches, seed_of(recipe.seed, run.step, epoch)):
             normalise(minibatch, recipe.loss_average)
             stages.hook.reweight(run=run, rows=minibatch)
-            metrics = backend.forward_backward([row for row in minibatch if loss.applies_to(row)], loss)
+            minibatch = [row for row in minibatch if loss.applies_to(row)]
+            _fill_reference(run, loss, minibatch)  # for the rows that were edited
+            metrics = backend.forward_backward(minibatch, loss)
             step = Step(scheduled_rate(recipe.optimizer, run.step, recipe.steps))
             stages.hook.before_step(run=run, step=step)
             if step.skip:
@@ -57,7 +57,14 @@ def take_step(run: Run, rate: float) -> dict[str, float]:
     norm = run.backend.step(rate)
     if not math.isfinite(norm):
         raise RunError("the gradient is not finite, so it was not applied; check the reward's scale and optimizer.lr")
+    run.updates += 1
     return {"lr": rate, "grad_norm": norm}
+
+
+def _fill_reference(run: Run, loss: Loss, rows: Sequence[Row]) -> None:
+    kinds = {term.kind for term in loss.terms if term.needs_reference}
+    if lacking := [row for row in rows if row.kind in kinds and "reference" not in row.columns]:
+        _fill(lacking, "reference", run.backend.logprobs(lacking, reference=True))
 
 
 def _fill(rows: Sequence[Row], column: str, values: Sequence[Sequence[float]]) -> None:

@@ -1,8 +1,10 @@
 """Reads positions from Lichess puzzle tables, FEN tables, PGN games, and FEN or EPD lists."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,13 @@ import chess.pgn
 from rlhub import Invalid, UsageError, read_table
 from rlhub.conversion import number_in
 from rlhub.errors import excerpt
+from rlhub.files import format_of, open_text
 from rlhub.hashing import digest
-from rlhub.tables import format_of, open_text
+from rlhub.tables import files_in
 
 from .moves import read_move
 
-_LISTS = (".fen", ".epd", ".txt")
+_NOT_TABLES = (".pgn", ".fen", ".epd", ".txt")
 
 
 @dataclass
@@ -44,14 +47,13 @@ class Filter:
 
 
 def read_positions(source: str, wanted: Filter) -> Iterator[Position]:
-    path = Path(source).expanduser()
-    files = [file for file in sorted(path.rglob("*")) if format_of(file) in (".pgn", ".fen", ".epd")] or [path]
+    path = Path(os.path.expanduser(source))
+    files = files_in(path, (".pgn", ".fen", ".epd")) if path.is_dir() else [path] * (format_of(path) in _NOT_TABLES)
     for file in files:
-        if format_of(file) in (".pgn", *_LISTS):
-            positions = _games(file) if format_of(file) == ".pgn" else _lines(file)
-            yield from (position for position in positions if wanted.admits(position.extra))
-        else:
-            yield from _table(source, wanted)
+        positions = _games(file) if format_of(file) == ".pgn" else _lines(file)
+        yield from (position for position in positions if wanted.admits(position.extra))
+    if not files or files_in(path):
+        yield from _table(source, wanted)
 
 
 def _table(source: str, wanted: Filter) -> Iterator[Position]:
@@ -108,7 +110,7 @@ def _games(path: Path) -> Iterator[Position]:
         try:
             while game := chess.pgn.read_game(file, Visitor=_StrictGame):
                 board = _checked(game.board())
-                moves = list(game.mainline_moves())
+                moves = list(takewhile(bool, game.mainline_moves()))  # what follows a null move is not chess
                 name = digest(board.fen(), [move.uci() for move in moves])
                 for move in moves:
                     yield Position(board.copy(stack=False), extra={"game": name})

@@ -55,13 +55,20 @@ class Chess(Environment):
     opponent_depth: int = Field(1, ge=1)
     """Stockfish's search depth in those games."""
 
+    def model_post_init(self, context: Any) -> None:
+        if self.engine_play and self.max_moves:
+            raise UsageError("env.max_moves needs puzzles, which env.engine_play does not give; unset one")
+
     def load(self) -> Iterator[Task]:
         seen = set()
         for position in self._positions():
             identity = position.id or digest(position.board.epd())
             if (position.id or identity not in seen) and not position.board.is_game_over():
                 seen.add(identity)
-                yield self.task_for(position.board, position.solution, identity, **position.extra)
+                task = self.task_for(position.board, position.solution, identity, **position.extra)
+                if not task.data["solution"] and self.reward is None and self._scored_as_puzzles:
+                    raise UsageError(f"{task.data['fen']} has no known solution; add it, or use --reward chess-engine")
+                yield task
         if not seen:
             raise UsageError(f"{self.data} has no position to play; check it, and env.themes and the rating limits")
 
@@ -95,7 +102,7 @@ class Chess(Environment):
         return move
 
     def default_reward(self) -> Any:
-        return EngineReward() if self.engine_play or not self._has_solutions else puzzle
+        return puzzle if self._scored_as_puzzles else EngineReward()
 
     def reference(self, task: Task) -> str | None:
         listed = [move for move in task.data["solution"] if move in task.data["allowed"]]
@@ -143,5 +150,6 @@ class Chess(Environment):
         return map(Position, islice(generate(self.family, self.seed), self.size))
 
     @cached_property
-    def _has_solutions(self) -> bool:
-        return not self.data or all(p.solution or mates(p.board) for p in islice(self._positions(), 200))
+    def _scored_as_puzzles(self) -> bool:
+        first = islice(self._positions(), 200) if self.data else ()
+        return not self.engine_play and all(position.solution or mates(position.board) for position in first)

@@ -106,6 +106,12 @@ def test_a_bad_file_names_the_place(name, text, message):
         tasks(data=write(name, text))
 
 
+def test_a_folder_gives_all_its_files_and_a_game_ends_at_a_null_move():
+    write("set/games.pgn", "1. e4 f6 2. Qh5+ -- 3. Qxe8 a6 *")
+    write("set/puzzles.csv", PUZZLES)
+    assert len(tasks(data="set")) == 3 + 2
+
+
 def test_the_report_stands_beside_both_baselines(server):
     server.answer = lambda request: tagged(request["messages"][-1]["content"].split("moves: ")[1].split(",")[0])[0]
     summary = rlhub.evaluate(Chess(size=60, max_moves=2), model="m", base_url=server.url, split="all")

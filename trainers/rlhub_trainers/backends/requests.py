@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from rlhub import RunError
+
 
 @dataclass(frozen=True)
 class Request:
@@ -27,6 +29,10 @@ class Completion:
     finish: Literal["stop", "length"]
     entropy: float | None
     """The mean over the reply's tokens, where the sampler can tell."""
+
+
+class Diverged(RunError):
+    """The weights give NaN, so they are not worth a checkpoint."""
 
 
 class Interrupted(Exception):

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rlhub import RunError
 from rlhub.progress import say
@@ -22,7 +21,7 @@ from ...losses import Loss, Tokens
 from ...rows import Row
 from ..requests import Completion, Decoding, Interrupted, Request
 from .forward import micro_batches, token_stats
-from .loading import add_lora, load_model, pick_device
+from .loading import add_lora, find_model, load_model, pick_device, recompute_layers
 from .sampler import Sampler
 
 
@@ -36,17 +35,19 @@ class LocalBackend:
         self.device, self.dtype = pick_device(recipe)
         torch.set_num_threads(recipe.threads or min(torch.get_num_threads(), usable_cores()))
         weights = torch.float32 if trainable and not recipe.lora else self.dtype
-        self.model, tokenizer, self.shared = load_model(str(recipe.model), weights, recipe.share_prompts)
-        self.adapters = add_lora(self.model, recipe.lora, recipe.seed) if trainable and recipe.lora else None
-        self.model.to(self.device)
+        # For evaluation adapters stay apart: merged into bf16 weights, a small update would round away.
+        source = find_model(str(recipe.model), as_adapters=weights == torch.bfloat16 and not trainable)
+        self.model, tokenizer, self.shared = load_model(source, weights, recipe.share_prompts, merge=trainable)
+        self.adapters = add_lora(self.model, source, recipe.lora, recipe.seed) if trainable and recipe.lora else None
+        with _advice_on_memory():
+            self.model.to(self.device)
         if recipe.gradient_checkpointing:
-            enable = getattr(self.model, "activation_checkpointing_enable", None)  # its name in newer transformers
-            (enable or self.model.gradient_checkpointing_enable)()
+            recompute_layers(self.model)
         ends = self.model.generation_config.eos_token_id
         context_size = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
         self.chat = Chat(tokenizer, recipe.sampling, ends if isinstance(ends, list) else [ends], context_size)
         self.trained = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
-        self.optimizer = self._new_optimizer()
+        self.optimizer: Any = self._new_optimizer() if trainable else None
         self.reference: dict[str, Tensor] = {}
         self.kept: dict[str, list[Tensor]] = {}
         path = "shared prompts" if self.shared else "plain path"
@@ -69,15 +70,14 @@ class LocalBackend:
 
     def forward_backward(self, rows: Sequence[Row], loss: Loss) -> dict[str, float]:
         totals: Counter[str] = Counter()
-        with self._recomputing_layers():
-            for indices in self._micro_batches(rows):
-                batch = [rows[index] for index in indices]
-                with self._running(reference=False):
-                    stats = self._stats(batch, loss.needs_entropy)
-                value, metrics = loss(Tokens(batch, *stats.unbind(-1)))
-                with _advice_on_memory():
-                    value.backward()
-                totals.update(metrics)
+        for indices in self._micro_batches(rows):
+            batch = [rows[index] for index in indices]
+            with self._running(reference=False):
+                stats = self._stats(batch, loss.needs_entropy)
+            value, metrics = loss(Tokens(batch, *stats.unbind(-1)))
+            with _advice_on_memory():
+                value.backward()
+            totals.update(metrics)
         return dict(totals)
 
     def keep_gradient(self, name: str) -> None:
@@ -111,7 +111,10 @@ class LocalBackend:
             self.reference = {name: value.detach().clone() for name, value in self.trained.items()}
 
     def save(self, folder: Path) -> None:
-        (self.adapters or self.model).save_pretrained(folder / "model")
+        if self.adapters:  # left to decide about the embeddings, peft would ask the Hub
+            self.adapters.save_pretrained(folder / "model", save_embedding_layers=False)
+        else:
+            self.model.save_pretrained(folder / "model")
         self.chat.tokenizer.save_pretrained(folder / "model")
         torch.save({"optimizer": self.optimizer.state_dict(), "kept": self.kept}, folder / "optimizer.pt")
         if self.reference:
@@ -132,7 +135,6 @@ class LocalBackend:
             self.reference = {name: value.to(self.device, copy=True) for name, value in load_file(reference).items()}
 
     def export(self, folder: Path) -> None:
-        # Merged into bf16 weights, a small update would round away.
         model = self.adapters.to("cpu", torch.float32).merge_and_unload() if self.adapters else self.model
         model.save_pretrained(folder)
         self.chat.tokenizer.save_pretrained(folder)
@@ -185,18 +187,6 @@ class LocalBackend:
         finally:
             swap()
 
-    @contextmanager
-    def _recomputing_layers(self) -> Iterator[None]:
-        """A layer checkpoints only in training mode. Its children stay out of that mode, so dropout stays off."""
-        layers = [layer for layer in self.model.modules() if isinstance(layer, GradientCheckpointingLayer)]
-        for layer in layers:
-            layer.training = self.recipe.gradient_checkpointing
-        try:
-            yield
-        finally:
-            for layer in layers:
-                layer.training = False
-
 
 @contextmanager
 def _advice_on_memory() -> Iterator[None]:
@@ -205,5 +195,5 @@ def _advice_on_memory() -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         raise RunError(
             "the GPU is out of memory; lower micro_batch_tokens or sampling.concurrency, "
-            "or set gradient_checkpointing=true or lora=true"
+            "set gradient_checkpointing=true, or start a new run with lora=true"
         ) from error

@@ -40,19 +40,24 @@ def _shared(model: Any, rows: Sequence[Row], targets: Tensor, temperature: float
     tree = PrefixTree.of([_inputs(row) for row in rows])
     attention = TreeAttention(tree, model.device)
     nodes = np.concatenate([path[len(row.context) - 1 :] for row, path in zip(rows, tree.paths, strict=True)])
-    hidden = hidden_states(model, attention.tokens, attention.positions, attention)
-    # The gradient of index_select sums in a fixed order on a CPU; that of hidden[nodes] does not.
-    hidden = hidden.index_select(0, torch.as_tensor(nodes, device=model.device))
+    # A node that several rows pass through is projected onto the vocabulary once.
+    distinct, node_of_target = torch.as_tensor(nodes, device=model.device).unique(return_inverse=True)
+    # The gradient of index_select sums in a fixed order on a CPU; that of indexing does not.
+    hidden = hidden_states(model, attention.tokens, attention.positions, attention).index_select(0, distinct)
     head = model.get_output_embeddings()
 
-    def project(states: Tensor, wanted: Tensor) -> Tensor:
-        return _from_logits(head(states), wanted, temperature, entropy)
+    def project(states: Tensor, places: Tensor, wanted: Tensor) -> Tensor:
+        return _from_logits(head(states), places, wanted, temperature, entropy)
 
     size = _LOGITS_AT_ONCE // model.config.vocab_size
-    if len(targets) <= size:
-        return project(hidden, targets)
-    chunks = zip(hidden.split(size), targets.split(size), strict=True)
-    return torch.cat([checkpoint(project, *chunk, use_reentrant=False) for chunk in chunks])
+    if len(distinct) <= size:
+        return project(hidden, node_of_target, targets)
+    chunk_of_target, places = node_of_target // size, node_of_target % size
+    chunks = [
+        checkpoint(project, states, places[chunk_of_target == n], targets[chunk_of_target == n], use_reentrant=False)
+        for n, states in enumerate(hidden.split(size))
+    ]
+    return torch.cat(chunks).index_select(0, chunk_of_target.argsort(stable=True).argsort())
 
 
 def _plain(model: Any, rows: Sequence[Row], targets: Tensor, temperature: float, entropy: bool) -> Tensor:
@@ -67,16 +72,18 @@ def _plain(model: Any, rows: Sequence[Row], targets: Tensor, temperature: float,
         own[len(row.context) - 1 - skipped :][: len(row.targets)]
         for row, own in zip(rows, logits.unbind(), strict=True)
     ]
-    return _from_logits(torch.cat(wanted), targets, temperature, entropy)
+    return _from_logits(
+        torch.cat(wanted), torch.arange(len(targets), device=model.device), targets, temperature, entropy
+    )
 
 
-def _from_logits(logits_NV: Tensor, targets_N: Tensor, temperature: float, entropy: bool) -> Tensor:
+def _from_logits(logits_NV: Tensor, places_M: Tensor, targets_M: Tensor, temperature: float, entropy: bool) -> Tensor:
     scaled = logits_NV.float() if temperature == 1 else logits_NV.float() / temperature
     logprobs = scaled.log_softmax(-1)
-    chosen = logprobs.gather(1, targets_N[:, None])
+    chosen = logprobs.flatten().index_select(0, places_M * logprobs.shape[1] + targets_M)[:, None]
     if not entropy:
         return chosen
-    return torch.cat([chosen, -(logprobs.exp() * logprobs).sum(-1, keepdim=True)], dim=1)
+    return torch.cat([chosen, -(logprobs.exp() * logprobs).sum(-1, keepdim=True).index_select(0, places_M)], dim=1)
 
 
 def _inputs(row: Row) -> tuple[int, ...]:

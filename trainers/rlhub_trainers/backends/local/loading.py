@@ -1,17 +1,22 @@
 """Picks the device and precision, and loads the model."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rlhub import UsageError
 from rlhub.errors import describe
 from rlhub.settings import Lora, Recipe
 
 from .attention import IMPLEMENTATION, can_share
+
+_ADAPTERS = "adapter_config.json"
 
 
 def pick_device(recipe: Recipe) -> tuple[torch.device, torch.dtype]:
@@ -25,37 +30,59 @@ def pick_device(recipe: Recipe) -> tuple[torch.device, torch.dtype]:
     return torch.device(name), torch.bfloat16 if bf16 else torch.float32
 
 
-def load_model(name: str, dtype: torch.dtype, share_prompts: bool) -> tuple[Any, Any, bool]:
-    """The model, its tokenizer, and whether it takes the shared-prompt path."""
-    transformers.logging.disable_progress_bar()
+def find_model(name: str, *, as_adapters: bool) -> str:
+    """The absolute path of the folder that `name` means, or else the name on Hugging Face."""
     path = Path(name).expanduser()
-    if (path / "run.json").is_file() and not (path / "model").is_dir():
-        raise UsageError(f"the run {name} has no model yet; finish it, or pass a checkpoint's folder")
+    if (path / "run.json").is_file():
+        if not (path / "model").is_dir():
+            raise UsageError(f"the run {name} has no model yet; finish it, or pass a checkpoint's folder")
+        if as_adapters and (adapters := sorted(path.glob(f"checkpoints/step-*/model/{_ADAPTERS}"))):
+            return str(adapters[-1].parent.resolve())
     path = path / "model" if (path / "model").is_dir() else path
     if not path.is_dir() and (path.is_absolute() or (len(path.parts) > 1 and Path(path.parts[0]).exists())):
         raise UsageError(f"there is no model folder {name}; check --model")
-    source = base = str(path) if path.is_dir() else name
-    if (adapter := path / "adapter_config.json").is_file():
-        base = json.loads(adapter.read_bytes())["base_model_name_or_path"]
-    try:
-        config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=False)
-        shared = share_prompts and can_share(config)
-        attention = {"attn_implementation": IMPLEMENTATION} if shared else {}
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            base, dtype=dtype, trust_remote_code=False, **attention
-        )
-        if base != source:
-            from peft import PeftModel
+    return str(path.resolve()) if path.is_dir() else name
 
-            model = PeftModel.from_pretrained(model, source).merge_and_unload().requires_grad_()
+
+def load_model(source: str, dtype: torch.dtype, share_prompts: bool, *, merge: bool) -> tuple[Any, Any, bool]:
+    """The model, its tokenizer, and whether it takes the shared-prompt path."""
+    transformers.logging.disable_progress_bar()
+    try:
+        model, shared = _load(source, dtype, share_prompts, merge)
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except Exception as error:
-        raise UsageError(f"cannot load the model {name} ({describe(error)[:400]}); check --model") from error
+        raise UsageError(f"cannot load the model {source} ({describe(error)[:400]}); check --model") from error
     # Dropout would make the trainer's probabilities differ from the sampler's.
     return model.eval(), tokenizer, shared
 
 
-def add_lora(model: Any, lora: Lora, seed: int) -> Any:
+def _load(source: str, dtype: torch.dtype, share_prompts: bool, merge: bool) -> tuple[Any, bool]:
+    if (adapters := Path(source, _ADAPTERS)).is_file():
+        from peft import PeftModel
+
+        base = json.loads(adapters.read_bytes())["base_model_name_or_path"]
+        model, shared = _load(base, dtype, share_prompts, merge=True)
+        wrapper = PeftModel.from_pretrained(model, source)
+        return wrapper.merge_and_unload().requires_grad_() if merge else model, shared
+    shared = share_prompts and can_share(transformers.AutoConfig.from_pretrained(source, trust_remote_code=False))
+    options = {"dtype": dtype, "trust_remote_code": False} | ({"attn_implementation": IMPLEMENTATION} if shared else {})
+    return transformers.AutoModelForCausalLM.from_pretrained(source, **options), shared
+
+
+def recompute_layers(model: Any) -> None:
+    """Gradient checkpointing. The switch in transformers works only in training mode, which brings dropout."""
+
+    def recomputed(forward: Any, *arguments: Any, **options: Any) -> Any:
+        call = partial(forward, **options)
+        return checkpoint(call, *arguments, use_reentrant=False) if torch.is_grad_enabled() else call(*arguments)
+
+    if not (layers := [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]):
+        raise UsageError("this architecture has no gradient checkpointing; set gradient_checkpointing=false")
+    for layer in layers:
+        layer.forward = partial(recomputed, layer.forward)
+
+
+def add_lora(model: Any, source: str, lora: Lora, seed: int) -> Any:
     """Adds adapters to `model` in place, and returns peft's wrapper."""
     from peft import LoraConfig, get_peft_model
 
@@ -65,6 +92,8 @@ def add_lora(model: Any, lora: Lora, seed: int) -> Any:
     try:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            return get_peft_model(model, config).eval()
+            wrapper = get_peft_model(model, config).eval()
     except ValueError as error:
         raise UsageError(f"LoRA does not fit this model ({describe(error)[:300]}); set lora.targets") from error
+    wrapper.peft_config["default"].base_model_name_or_path = source  # which may itself be adapters
+    return wrapper

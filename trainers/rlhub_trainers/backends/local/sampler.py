@@ -11,9 +11,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from rlhub import RunError
-
-from ..requests import Completion, Decoding, Interrupted, Request
+from ..requests import Completion, Decoding, Diverged, Interrupted, Request
 from .attention import DecodeAttention, TreeAttention, hidden_states
 from .tree import PrefixTree, shared_batches
 
@@ -127,7 +125,7 @@ class Sampler:
         probabilities = logprobs.exp()
         entropies = (-torch.linalg.vecdot(probabilities, logprobs.clamp(min=-1e4))).tolist()
         if any(map(math.isnan, entropies)):
-            raise RunError("the model's output is NaN; lower optimizer.lr, or set precision=fp32")
+            raise Diverged("the model's output is NaN; start a new run with a lower optimizer.lr or precision=fp32")
         widest = max(map(len, branches))
         if temperature:
             # Summed in fp32, the rare tokens of a large vocabulary would round to nothing.
