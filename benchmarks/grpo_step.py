@@ -120,7 +120,7 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> float | Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--only", default="", help="run the arms whose name holds this text")
     parser.add_argument("--arm", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
@@ -131,9 +131,14 @@ def main() -> None:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         print("\n" + json.dumps([seconds, peak]))
         return
+    import torch
+
+    # Without bf16 instructions, a CPU multiplies several times more slowly in bf16 than in fp32.
+    has_bf16 = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    only = options.only or ("" if has_bf16 else "fp32")
     with tempfile.TemporaryDirectory() as folder:
         prepare(Path(folder), options.steps)
-        found = {name: measure(name, Path(folder), options) for name in (*RLHUB, *TRL) if options.only in name}
+        found = {name: measure(name, Path(folder), options) for name in (*RLHUB, *TRL) if only in name}
     ours, theirs = ([found[name] for name in arms if found.get(name)] for arms in (RLHUB, TRL))
     if ours and theirs:
         print(f"best against best: {min(theirs) / min(ours):.2f}x")

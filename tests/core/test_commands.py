@@ -91,7 +91,7 @@ def test_tasks_and_score_keep_their_shapes_and_standard_output_clean():
     first, second = map(json.loads, done.stdout.splitlines())
     assert (first["task"], second["task"]) == ("t1", "t0")
     assert first["scores"] == [
-        {"status": "ok", "value": 19, "success": True, "parts": {"exact": 1, "length": 18}, "parsed": "2"}
+        {"status": "ok", "value": 19, "success": None, "parts": {"exact": 1, "length": 18}, "parsed": "2"}
         | {"credit": None, "feedback": None}
     ]
 

@@ -355,3 +355,8 @@ def test_adapters_load_as_the_model_that_was_trained(run, monkeypatch):
     assert chained == pytest.approx(merged, abs=1e-4)
     in_bf16 = LocalBackend(Recipe(model=".", precision="bf16", device="cpu"), threading.Event(), False)
     assert any("lora" in name for name, _ in in_bf16.model.named_parameters())
+
+
+def test_a_first_step_without_signal_says_why(run, capfd):
+    run({"name": "dataset", "data": "sums.csv"}, steps=1)
+    assert "every reply was invalid (the reply was cut at the token limit" in capfd.readouterr().err

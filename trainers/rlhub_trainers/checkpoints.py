@@ -19,17 +19,22 @@ class Checkpoints:
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder / "checkpoints"
 
+    def last(self) -> str | None:
+        return max((path.name for path in self.folder.glob("step-*")), key=_order, default=None)
+
     def restore(self, backend: Backend) -> dict[str, Any] | None:
         """Loads the last checkpoint, if there is one, and returns the loop's state."""
-        if not (saved := sorted(self.folder.glob("step-*"), key=_order)):
+        if not (last := self.last()):
             self._prune(keep=[])
             return None
         try:
-            state = torch.load(saved[-1] / "state.pt", weights_only=True)
-            backend.load(saved[-1])
+            state = torch.load(self.folder / last / "state.pt", weights_only=True)
+            backend.load(self.folder / last)
         except Exception as error:
-            raise RunError(f"cannot load {saved[-1]} ({describe(error)}); check the memory and the files") from error
-        self._prune(keep=[saved[-1].name, state["best_checkpoint"]])
+            raise RunError(
+                f"cannot load {self.folder / last} ({describe(error)}); check the memory and the files"
+            ) from error
+        self._prune(keep=[last, state["best_checkpoint"]])
         return state
 
     def save(self, name: str, backend: Backend, state: dict[str, Any]) -> None:
@@ -74,5 +79,5 @@ def write_folder(final: Path, write: Callable[[Path], None]) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _order(path: Path) -> list[int]:
-    return [int(part) for part in path.name.split("-") if part.isdigit()]
+def _order(name: str) -> list[int]:
+    return [int(part) for part in name.split("-") if part.isdigit()]

@@ -18,7 +18,7 @@ from .held_out import HeldOut
 from .interruption import Interruption, Stopped
 from .losses import Loss
 from .mix import Mix
-from .reports import step_line, step_metrics
+from .reports import advice_on_no_signal, step_line, step_metrics
 from .rows import Advantage, is_flat, policy_rows
 from .run import Run
 from .stages import Stages
@@ -81,14 +81,11 @@ class Loop:
             return metrics
 
         learnt = await run.compute(learn)
+        if run.step == 1 and (advice := advice_on_no_signal(groups, advantages)):
+            say(advice)
+        metrics = step_metrics(groups, advantages, run.environments) | learnt | run.metrics
         timing = {"rollout_seconds": sampled - started, "seconds": time.monotonic() - started}
-        return (
-            step_metrics(groups, advantages, run.environments)
-            | learnt
-            | run.metrics
-            | {"samples": run.samples}
-            | timing
-        )
+        return metrics | {"samples": run.samples, **timing}
 
     async def _collect(self) -> tuple[list[Group], list[list[Advantage]]]:
         """Selects, samples and scores, and draws again for the tasks whose groups are all flat."""
@@ -146,7 +143,7 @@ class Loop:
             if not isinstance(error, Diverged):
                 if resumable or self.step or self.warm_step:
                     await self._save(state)
-                elif not any(self.checkpoints.folder.glob("step-*")):
+                elif not self.checkpoints.last():
                     self.folder.rewind({})  # nothing was learnt, so the folder stays free for a mended command
             self._summarise("stopped", cause=str(error) or type(error).__name__)
             if resumable:
@@ -195,7 +192,8 @@ class Loop:
 
     def _summarise(self, status: str, **more: Any) -> dict[str, Any]:
         run = {"status": status, "kind": "train", "model": self.recipe.model, "steps": self.step}
-        kept = {"last": f"checkpoints/{self._name}", "best": self.best and f"checkpoints/{self.best}"}
+        names = {"last": self.checkpoints.last(), "best": self.best}
+        kept = {role: name and f"checkpoints/{name}" for role, name in names.items()}
         tail = {"samples": self.run.samples, "checkpoints": kept, "failures": self.run.watch.examples}
         return self.folder.write_summary(run | more | tail)
 

@@ -1,5 +1,6 @@
 """A step's figures, for the log and for the progress line."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,17 @@ def step_metrics(
         "entropy": mean(entropies) if entropies else None,
         "environments": {name: {key: own[key] for key in kept} for name, own in figures.items()},
     }
+
+
+def advice_on_no_signal(groups: Sequence[Group], advantages: Sequence[Sequence[Advantage]]) -> str | None:
+    scores = [score for group in groups for score in group.scores]
+    if not scores or not all(map(is_flat, advantages)):
+        return None
+    causes = Counter(score.feedback for score in scores if score.status == "invalid")
+    why = "no reply beat another"
+    if causes.total() == len(scores):
+        why = f"every reply was invalid ({causes.most_common(1)[0][0]})"
+    return f"warning: no signal, as {why}. If that goes on, try sampling.prefill, a warm start or a larger group_size"
 
 
 def step_line(metrics: Mapping[str, Any]) -> str:
