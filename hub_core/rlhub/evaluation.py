@@ -43,6 +43,7 @@ def evaluate(
                 say(f"{name}: evaluating {len(own)} held-out tasks; --split all takes every task")
         policy = _policy(recipe)
         with RunFolder(out, "eval", *describe_run(recipe, arena, weights, tasks, ())) as folder:
+            say(f"{folder.path} is already finished" if folder.finished() else f"evaluating into {folder.path}")
             return folder.finished() or run_sync(_Evaluation(recipe, arena, folder, tasks).run(policy))
 
 

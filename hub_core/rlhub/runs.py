@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, is_dataclass, replace
 from datetime import datetime
@@ -46,6 +47,7 @@ class RunFolder:
         self._secrets = Secrets(recipe["api_key_env"])
         header = self._secrets.hide({"format": FORMAT, "kind": kind, "recipe": recipe, "lock": lock})
         try:
+            self._is_new = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
             self._claim = os.open(self.path, os.O_RDONLY)
             try:
@@ -61,9 +63,11 @@ class RunFolder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         for log in self._logs.values():
             log.close()
+        if isinstance(error, UsageError) and self._is_new and not self._has_results():
+            shutil.rmtree(self.path)
         os.close(self._claim)
 
     def finished(self) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import re
 import time
@@ -27,6 +28,8 @@ REQUEST_SECONDS = 1800
 
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum model length|prompt is too long", re.IGNORECASE)
 _FILTERED = re.compile(r"content[ _](filter|policy|management)|invalid_prompt", re.IGNORECASE)
+
+logging.getLogger("stamina").addHandler(logging.NullHandler())  # else each retry prints a bare event name
 
 
 class _Transient(Exception):

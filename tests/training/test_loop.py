@@ -293,6 +293,7 @@ def test_a_misfit_method_is_refused_before_the_model_loads(run, methods, message
 def test_a_mistyped_model_does_not_spoil_the_run_folder(run):
     with pytest.raises(UsageError, match="no model folder"):
         run(model="/no/such/model")
+    assert not Path("run").exists()
     assert run()["status"] == "finished"
 
 
