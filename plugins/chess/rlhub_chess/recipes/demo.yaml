@@ -3,7 +3,7 @@ env: {name: chess, size: 500}
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 methods:
   vam: {rounds: 2}
-steps: 10
+steps: 8
 tasks_per_step: 2
 group_size: 12
 optimizer: {lr: 3.0e-5}
