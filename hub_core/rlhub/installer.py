@@ -36,7 +36,7 @@ def requirement(plugin: dict[str, Any], origin: dict[str, Any]) -> list[str]:
     cure = "pass --from with a checkout of rlhub or a folder of its wheels"
     if vcs := origin.get("vcs_info"):
         commit = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-        return [f"{plugin['distribution']} @ {commit}#subdirectory={plugin['path']}"]
+        return [f"{commit}#subdirectory={plugin['path']}"]  # pip 23 refuses `NAME @ git+file:///...`
     url = urlsplit(origin.get("url", ""))
     if url.scheme != "file":
         raise UsageError(f"rlhub was not installed from a checkout, a git commit or a wheel's path; {cure}")

@@ -148,7 +148,7 @@ def test_registry_json_matches_the_plugins():
 def test_a_plugin_comes_from_rlhubs_own_source_and_never_by_name(tmp_path):
     [chess] = [plugin for plugin in catalogue() if plugin["name"] == "chess"]
     commit = {"url": "https://example.org/rlhub", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
-    assert requirement(chess, commit) == ["rlhub-chess @ git+https://example.org/rlhub@abc#subdirectory=plugins/chess"]
+    assert requirement(chess, commit) == ["git+https://example.org/rlhub@abc#subdirectory=plugins/chess"]
     checkout = {"url": ROOT.as_uri(), "dir_info": {"editable": True}}
     assert requirement(chess, checkout) == ["--editable", str(ROOT / "plugins/chess")]
     wheel = {"url": (tmp_path / "rlhub-0.1.0-py3-none-any.whl").as_uri(), "archive_info": {}}

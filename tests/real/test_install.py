@@ -58,7 +58,11 @@ def listed(venv, key):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_install_chess_and_train(origin, venv, source, wheels, tiny_model):
     wheel = next(wheels.glob("rlhub-*.whl"))
-    run(venv / "pip", "install", f"{wheel}[train]" if origin == "wheel" else f"rlhub[train] @ git+{source.as_uri()}")
+    run(
+        venv / "pip",
+        "install",
+        f"{wheel}[train]" if origin == "wheel" else f"rlhub[train] @ git+file://localhost{source}",
+    )
     assert "chess" in listed(venv, "available")
     assert "rlhub install chess" in run(venv / "rlhub", "tasks", "chess", status=2).stderr
     run(venv / "rlhub", "install", "chess")
@@ -79,9 +83,11 @@ def test_the_readmes_pip_line_brings_no_torch_and_scores_and_evaluates(venv, sou
     assert "clip" in run(venv / "rlhub", "show", "grpo").stdout
 
 
-def test_install_works_through_uv_where_there_is_no_pip(wheels):
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_install_works_through_uv_where_there_is_no_pip(origin, source, wheels):
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "UV_NATIVE_TLS": "1"}
     run("uv", "venv", "--python", sys.executable, "venv", env=env)
-    run("uv", "pip", "install", "--python", "venv", next(wheels.glob("rlhub-*.whl")), env=env)
+    rlhub = next(wheels.glob("rlhub-*.whl")) if origin == "wheel" else f"git+{source.as_uri()}"
+    run("uv", "pip", "install", "--python", "venv", rlhub, env=env)
     run("venv/bin/rlhub", "install", "chess", env=env)
     assert "chess" in listed(Path("venv/bin"), "environments")
