@@ -72,7 +72,7 @@ class Composite:
 
 
 class Sum(Composite):
-    """A weighted sum. If the heaviest parts define success, it succeeds when all rewarded parts that can do."""
+    """A weighted sum. It has success only if its heaviest parts define it."""
 
     name = "sum"
 

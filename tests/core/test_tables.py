@@ -7,9 +7,10 @@ from pathlib import Path
 import duckdb
 import pytest
 from hypothesis import given, strategies as st
+from xopen import xopen
 
 import rlhub
-from helpers import write, write_lines
+from helpers import cli, write, write_lines
 from rlhub import UsageError, read_table
 
 CLEAN = 'prompt,answer\n"Café, or tea?",007\nWho?,NA\n'
@@ -149,3 +150,18 @@ def test_each_splits_file_may_number_its_rows_from_one():
     write("set/test.csv", "id,prompt\n1,a\n")
     write("set/train.csv", "id,prompt\n1,b\n")
     assert [task.id for task in tasks("set")] == ["1", "train-1"]
+
+
+def test_a_hugging_face_data_set_keeps_its_splits():
+    # The real library, which takes a folder of that name before it asks the Hub.
+    write_lines("owner/name/train.jsonl", ROWS[:1])
+    write_lines("owner/name/test.jsonl", ROWS[1:])
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(Path("cache").resolve())}
+    done = cli("tasks", "dataset", "--data", "hf:owner/name", "--split", "test", env=offline)
+    assert json.loads(done.stdout)["data"] == {"split": "test", **ROWS[1]}
+
+
+def test_zstandard_as_lichess_ships_it():
+    with xopen("my.csv.zst", "wb", threads=0) as file:
+        file.write(CLEAN.encode())
+    assert rows("my.csv.zst") == ROWS
