@@ -63,16 +63,16 @@ class Arena:
     """A run's environments and the workers that they share. Use it in a `with` block."""
 
     def __init__(self, environments: Iterable[Environment], workers: int | None = None) -> None:
-        self._workers = Workers(workers)
+        self.workers = Workers(workers)
         coroutines = Coroutines()
-        self.scorers = {env.name: Scorer(env, self._workers, coroutines) for env in environments}
+        self.scorers = {env.name: Scorer(env, self.workers, coroutines) for env in environments}
         self.environments = {name: scorer.env for name, scorer in self.scorers.items()}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._workers.close()
+        self.workers.close()
 
     async def sample(self, tasks: Sequence[Task], policy: Policy, samples: int, seed: int) -> list[Group]:
         """One group for each task. All move in step, so a local model sees the same batches on every run."""

@@ -25,6 +25,7 @@ from .types import Task
 _FREE_KEYS = {
     *("workers", "threads", "device", "micro_batch_tokens", "gradient_checkpointing", "share_prompts"),
     *("checkpoint_every", "max_failure_share", "api_key_env", "base_url"),
+    *("backend", "gpus", "reserve_gpus", "ray_address", "verl"),
 }
 
 

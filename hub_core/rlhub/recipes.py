@@ -51,7 +51,7 @@ def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise UsageError(f"--set {text} has no value; write --set KEY=VALUE")
-    untyped = key == "lora" or ".chat_template." in key
+    untyped = key == "lora" or key.startswith("verl.") or ".chat_template." in key
     if untyped or value == "null" or value.startswith(("[", "{", '"')):
         with suppress(UsageError):
             parsed = _copied(_parse_yaml(value, key), [MAX_RECIPE_VALUES])

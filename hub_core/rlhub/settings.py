@@ -1,13 +1,20 @@
 """Every key of a recipe."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from .options import Options, Words
 from .types import Split
 
 _Decay = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _layout(text: str) -> str:
+    if not (found := re.fullmatch(r"(?:([1-9]\d{0,3}) ?[xX] ?)?([1-9]\d{0,2})", text.strip())):
+        raise ValueError("write the number of GPUs, or nodes and GPUs on each as in 2x8")
+    return f"{found[1] or 1}x{found[2]}"
 
 
 class Sampling(Options):
@@ -102,6 +109,14 @@ class Recipe(Options):
     """Steps between checkpoints. By default, ten minutes' worth."""
 
     backend: str = "local"
+    gpus: Annotated[str, AfterValidator(_layout)] | None = None
+    """For verl: N, or NODESxN. By default, all that are not reserved."""
+    reserve_gpus: int = Field(0, ge=0)
+    """GPUs that training leaves to rewards and judges."""
+    ray_address: str | None = None
+    """For verl: the Ray cluster to join, as HOST:PORT or `auto`. By default, a private one is started."""
+    verl: dict[str, Any] = {}
+    """Settings for verl, by its own names."""
     device: str = "auto"
     """cpu, cuda or cuda:N. By default, CUDA where there is one."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"

@@ -86,7 +86,7 @@ def test_the_gradient_equals_the_plain_one_at_any_micro_batch_size(model):
 def test_the_sampler_reports_the_plain_models_probabilities(model):
     prompts = [tuple(row.context) for row in random_rows()]
     requests = [Request(prompt, 3 + 2 * n, seed=n) for n, prompt in enumerate(prompts)]
-    sampled = backend_of(model, micro_batch_tokens=100).sample(requests, Decoding(0.7, 1, lambda ids: ids[-1] < 9))
+    sampled = backend_of(model, micro_batch_tokens=100).sample(requests, Decoding(0.7, 1, frozenset(range(9))))
     plain = AutoModelForCausalLM.from_pretrained(model, attn_implementation="eager")
     assert {reply.finish for reply in sampled} == {"stop", "length"}
     for request, reply in zip(requests, sampled, strict=True):
@@ -108,7 +108,7 @@ def test_memory_savers_keep_the_gradient(tiny_model, keys, monkeypatch):
 
 def test_bf16_arithmetic_keeps_fp32_weights_and_nearly_the_gradient(tiny_model):
     backend, rows = backend_of(tiny_model, precision="bf16"), random_rows()
-    [reply] = backend.sample([Request((1, 2, 3), 8, 0)], Decoding(1, 1, lambda ids: False))
+    [reply] = backend.sample([Request((1, 2, 3), 8, 0)], Decoding(1, 1))
     assert reply.logprobs == pytest.approx(backend.logprobs([Row((1, 2, 3), reply.ids)])[0], abs=0.05)
     backend.forward_backward(rows, LOSS)
     assert gradient(backend).dtype == torch.float32
@@ -119,14 +119,14 @@ def test_a_shared_prompt_passes_through_the_model_once(tiny_model):
     backend, seen = backend_of(tiny_model), []
     backend.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numel()))
     prompt = tuple(range(100))
-    sampled = backend.sample([Request(prompt, 2, seed) for seed in range(8)], Decoding(1, 1, lambda ids: False))
+    sampled = backend.sample([Request(prompt, 2, seed) for seed in range(8)], Decoding(1, 1))
     backend.forward_backward([Row(prompt, [n, 0]) for n in range(8)], LOSS)
-    backend.sample([Request(prompt, 2, seed) for seed in range(8)], Decoding(0, 1, lambda ids: False))
+    backend.sample([Request(prompt, 2, seed) for seed in range(8)], Decoding(0, 1))
     assert seen == [100, len({reply.ids[0] for reply in sampled}), 108, 100, 1]
 
 
 def test_a_reply_does_not_depend_on_its_batch(tiny_model):
-    backend, decoding = backend_of(tiny_model), Decoding(0.05, 1, lambda ids: False)
+    backend, decoding = backend_of(tiny_model), Decoding(0.05, 1)
     requests = [Request((1, 2 + seed % 2), 8, seed) for seed in range(24)]
     together = [reply.ids for reply in backend.sample(requests, decoding)]
     assert len({ids[0] for ids in together}) < len({tuple(ids) for ids in together})  # some fork late
@@ -144,7 +144,7 @@ def test_sampling_follows_the_model_and_ignores_its_generation_config(tmp_path, 
 
     def shares(temperature, top_p):
         requests = [Request((5, 6), 1, seed) for seed in range(4000)]
-        sampled = backend.sample(requests, Decoding(temperature, top_p, lambda ids: False))
+        sampled = backend.sample(requests, Decoding(temperature, top_p))
         return torch.tensor([reply.ids[0] for reply in sampled]).bincount(minlength=len(expected)) / 4000
 
     assert (shares(1, 1) - expected).abs().max() < 0.025

@@ -22,7 +22,8 @@ def test_the_prompt_is_the_templates_with_the_prefill():
 
 
 def test_the_templates_end_of_turn_stops_a_reply_and_is_trained():
-    assert chat().stops([5, END]) and chat().stops([TOKENIZER.eos_token_id]) and not chat().stops([5])
+    stops = chat().decoding(1, 1).stops
+    assert stops([5, END], TOKENIZER) and stops([TOKENIZER.eos_token_id], TOKENIZER) and not stops([5], TOKENIZER)
     sampled = [*TOKENIZER.encode("4"), END]
     turn = chat().turn(HI, [1], False, "", Completion(sampled, [-1, -1], "stop", None))
     assert (turn.reply, turn.reply_ids) == ("4", sampled)
@@ -47,7 +48,7 @@ def test_a_base_model_gets_a_transcript_and_stops_before_the_next_speaker():
     base = chat(make_tokenizer(template=None))
     assert TOKENIZER.decode(base.prompt(HI, "")[0]) == "User: Hi\n\nAssistant:"
     rambled = TOKENIZER.encode(" Hello\nUser:")
-    assert base.stops(rambled)
+    assert base.decoding(1, 1).stops(rambled, base.tokenizer)
     assert base.turn(HI, [1], False, "", Completion(rambled, [], "stop", None)).reply == " Hello"
 
 

@@ -11,7 +11,7 @@ from rlhub.answers import opens_reasoning
 from rlhub.errors import PromptTooLong, describe
 from rlhub.settings import Sampling
 
-from .backends.requests import Completion
+from .backends.requests import Completion, Decoding, decode
 
 _NEXT_SPEAKER = "\nUser:"
 _NOW = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
@@ -34,7 +34,6 @@ class Chat:
         self.end_of_turn = self._end_of_turn()
         self.end_ids = {*end_ids, tokenizer.eos_token_id, self.end_of_turn} - {None}
         self._stop_texts = sampling.stop if self.has_template else [*sampling.stop, _NEXT_SPEAKER]
-        self._stop_window = max((len(text.encode()) for text in self._stop_texts), default=0) + 1
 
     def prompt(self, context: list[Message], prefill: str) -> tuple[tuple[int, ...], bool]:
         """The ids to sample under, and whether the template leaves reasoning open."""
@@ -51,11 +50,8 @@ class Chat:
         left = self.context_size - len(prompt) if self.context_size else self.sampling.max_tokens
         return min(left, self.sampling.max_tokens)
 
-    def stops(self, ids: Sequence[int]) -> bool:
-        if ids[-1] in self.end_ids or not self._stop_texts:
-            return ids[-1] in self.end_ids
-        tail = self._decode(ids[-self._stop_window :])
-        return any(text in tail for text in self._stop_texts)
+    def decoding(self, temperature: float, top_p: float) -> Decoding:
+        return Decoding(temperature, top_p, frozenset(self.end_ids), tuple(self._stop_texts))
 
     def turn(
         self, context: list[Message], prompt: Sequence[int], reasoning_open: bool, prefill: str, sampled: Completion
@@ -63,7 +59,7 @@ class Chat:
         said = sampled.ids[:-1] if sampled.ids[-1] in self.end_ids else sampled.ids
         # Decoded alone, a reply's first token would lose its leading space with some tokenizers.
         lead = list(prompt[-4:]) if prefill else []
-        text = self._decode([*lead, *said])[len(self._decode(lead)) :]
+        text = decode(self.tokenizer, [*lead, *said])[len(decode(self.tokenizer, lead)) :]
         if not self.has_template:
             text = text.partition(_NEXT_SPEAKER)[0]
         return Turn(
@@ -139,9 +135,6 @@ class Chat:
                 piece, add_special_tokens=False, split_special_tokens=number % 2 == 0, verbose=False
             )
         return ids
-
-    def _decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def _end_of_turn(self) -> int | None:
         """The special token that the template puts after a reply. It is not always the tokenizer's end of text."""

@@ -12,7 +12,7 @@ from rlhub.failures import TooManyFailures
 from rlhub.progress import Counter, say
 from rlhub.runs import RunFolder
 
-from .backends.requests import Diverged
+from .backends.requests import WeightsLost, WorkerLost
 from .checkpoints import Checkpoints, checkpoint_name, write_folder
 from .held_out import HeldOut
 from .interruption import Interruption, Stopped
@@ -43,7 +43,8 @@ class Loop:
         self.best: str | None = None
         self.saved_at = time.monotonic()
 
-    async def train(self) -> dict[str, Any]:
+    async def train(self) -> None:
+        """Goes on from the last checkpoint, if there is one, through the last step."""
         await self._restore()
         with self.interruption:
             if self.evaluated is None:
@@ -53,13 +54,13 @@ class Loop:
                 await self._save_if_due(self.warm_step)
             if self.step == 0:
                 await self._evaluate()
-                await self.run.compute(self.run.backend.begin_rl, self._needs_reference())
+                await self.run.compute(self.run.backend.begin_rl, self.stages.needs_reference())
             progress = Counter("step", self.recipe.steps, self.step)
             while True:
                 if self.step == self.recipe.steps or self.step % (self.recipe.eval.every or self.recipe.steps) == 0:
                     await self._evaluate()
                 if self.step == self.recipe.steps:
-                    return await self._finish()
+                    return await self._save(self._state())
                 async with self._or_checkpoint():
                     metrics = await self._step()
                 self.step = progress.done = self.step + 1
@@ -126,8 +127,7 @@ class Loop:
                 self.best = self._name
                 await self._save(self._state())
 
-    async def _finish(self) -> dict[str, Any]:
-        await self._save(self._state())
+    async def finish(self) -> dict[str, Any]:
         if not (self.folder.path / "model").exists():
             await self.run.compute(write_folder, self.folder.path / "model", self.run.backend.export)
         return self._summarise("finished", results=self.held_out.results())
@@ -140,13 +140,13 @@ class Loop:
             yield
         except (Exception, asyncio.CancelledError) as error:
             resumable = isinstance(error, Stopped | TooManyFailures)
-            if not isinstance(error, Diverged):
+            if not isinstance(error, WeightsLost):
                 if resumable or self.step or self.warm_step:
                     await self._save(state)
                 elif not self.checkpoints.last():
                     self.folder.rewind({})  # nothing was learnt, so the folder stays free for a mended command
             self._summarise("stopped", cause=str(error) or type(error).__name__)
-            if resumable:
+            if resumable or (isinstance(error, WorkerLost) and self.checkpoints.last()):
                 raise RunError(f"{error}. Repeat the command with --out {self.folder.path} to resume") from error
             raise
 
@@ -169,7 +169,7 @@ class Loop:
 
     def _state(self) -> dict[str, Any]:
         counters: dict[str, Any] = {"step": self.step, "warm_step": self.warm_step, "samples": self.run.samples}
-        counters |= {"updates": self.run.updates, "today": self.run.backend.chat.today}
+        counters |= {"updates": self.run.updates, "today": self.run.backend.chat.today, "setup": self._setup}
         parts = {
             "failures": self.run.watch.examples,
             "methods": self.run.states,
@@ -189,6 +189,11 @@ class Loop:
             self.run.updates, self.run.watch.examples = state["updates"], state["failures"]
             self.run.backend.chat.today = state["today"]
             say(f"resuming {self.folder.path} from {self._name}")
+            if state["setup"] != self._setup:
+                say(
+                    f"it ran on {state['setup']}, and goes on with {self._setup}. The weights, the optimizer and any "
+                    "reference are restored, but not the order of sums, so it will drift from an unbroken run"
+                )
 
     def _summarise(self, status: str, **more: Any) -> dict[str, Any]:
         run = {"status": status, "kind": "train", "model": self.recipe.model, "steps": self.step}
@@ -197,9 +202,9 @@ class Loop:
         tail = {"samples": self.run.samples, "checkpoints": kept, "failures": self.run.watch.examples}
         return self.folder.write_summary(run | more | tail)
 
-    def _needs_reference(self) -> bool:
-        declared = any("reference" in method.needs for method in self.run.methods.values())
-        return declared or any(term.needs_reference for term in self.loss.terms)
+    @property
+    def _setup(self) -> str:
+        return f"{self.recipe.backend} ({self.run.backend.hardware})"
 
     @property
     def _name(self) -> str:

@@ -9,7 +9,7 @@ from rlhub.evaluation import evaluation_sampling
 from rlhub.settings import Recipe, Sampling
 
 from .backends import Backend, backend_class
-from .backends.requests import Completion, Decoding, Request
+from .backends.requests import Completion, Request
 from .compute import Compute
 
 
@@ -21,7 +21,7 @@ class BackendPolicy:
         self.compute = compute
         self.prefill = sampling.prefill
         self.reference = reference
-        self.decoding = Decoding(sampling.temperature, sampling.top_p, backend.chat.stops)
+        self.decoding = backend.chat.decoding(sampling.temperature, sampling.top_p)
         self._requests: list[Request] = []
         self._batch: asyncio.Future[list[Completion]] | None = None
 

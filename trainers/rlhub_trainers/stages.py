@@ -125,6 +125,10 @@ class Stages:
                 terms[term.name] = impl.plugin_name, term
         return [term for _, term in terms.values()]
 
+    def needs_reference(self) -> bool:
+        declared = any("reference" in method.needs for method in self.methods.values())
+        return declared or any(term.needs_reference for term in self.loss_terms())
+
 
 def _conflict(names: Iterable[str], reason: str) -> UsageError:
     return UsageError(f"the methods {' and '.join(names)} {reason}; choose one")

@@ -13,7 +13,7 @@ from typing import Any
 from ..concurrency import on_main_thread
 from ..types import Score
 from .calls import score_of_error
-from .workers import Outcome, overdue
+from .process import Outcome, overdue
 
 MAX_CONCURRENT_CALLS = 64
 

@@ -12,7 +12,8 @@ from ..rewards import Composite, Gate, as_reward, functions_of
 from ..types import Episode, Group, Score, Task
 from .calls import Function, score_of_error
 from .coroutines import Coroutines
-from .workers import Outcome, Target, Workers
+from .process import Outcome
+from .workers import Target, Workers
 
 
 def invalid_value(lowest: float) -> float:

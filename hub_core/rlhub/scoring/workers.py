@@ -6,34 +6,21 @@ A thread minds each process, which keeps deadlines true however busy the event l
 
 import asyncio
 import os
-import pickle
-import signal
-import socket
-import subprocess
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 
 from ..errors import RunError, UsageError, describe
-from ..types import Score
+from .process import LOAD_SECONDS, HostLost, Outcome, Process, Worker
 from .shipping import pack
 
-LOAD_SECONDS = 600
+MAX_DEFAULT_WORKERS = 8
 _BATCH_SECONDS = 0.02
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[2:]; from rlhub.scoring.worker_main import main; "
-    "fd = int(sys.argv[1]); del sys.argv[1:]; main(fd)"
-)
-
-Outcome = tuple[bool, Any]
-"""True and the result, or False and the `invalid` or `failed` score that stands for the error."""
 
 
 def usable_cores() -> int:
@@ -65,83 +52,20 @@ class _Job:
     unanswered: int
 
 
-class _Process:
-    def __init__(self) -> None:
-        self.channel, theirs = socket.socketpair()
-        with theirs:
-            self.popen = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOT, str(theirs.fileno()), *map(str, sys.path)],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=2,
-                env={"OMP_NUM_THREADS": "1", **os.environ},
-                start_new_session=True,  # out of reach of Ctrl-C, and its children die with it
-            )
-        self.answers = self.channel.makefile("rb")
-        self.loaded: dict[int, Target] = {}
-        self.alive = True
-
-    def run(self, target: Target, calls: list[tuple[Any, ...]]) -> list[Outcome]:
-        """Outcomes in order. They end early at a call that costs the process its life."""
-        if id(target) not in self.loaded:
-            [(loaded, problem)] = self._exchange(None, [(id(target), *target.payload)], LOAD_SECONDS)
-            if not loaded:
-                raise RunError(f"a worker could not load {target.name}: {problem.feedback}")
-            self.loaded[id(target)] = target
-        start = time.monotonic()
-        outcomes = self._exchange(id(target), calls, target.timeout)
-        target.seconds_a_call = (time.monotonic() - start) / len(outcomes)
-        return outcomes
-
-    def _exchange(self, key: int | None, calls: list[tuple[Any, ...]], timeout: float) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        # One by one, so that a call which changes its arguments changes only its own.
-        request = pickle.dumps((key, [cloudpickle.dumps(call) for call in calls]))
-        try:
-            self.channel.settimeout(LOAD_SECONDS)
-            self.channel.sendall(request)
-            self.channel.settimeout(timeout)
-            for _ in calls:
-                outcomes.append(pickle.load(self.answers))
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
-            status = self.close()
-            if isinstance(error, TimeoutError):
-                cause = overdue(timeout)
-            else:
-                cause = f"its worker died ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"
-            outcomes.append((False, Score(status="failed", feedback=cause)))
-        for _, problem in outcomes:
-            if isinstance(problem, UsageError):
-                raise problem
-        return outcomes
-
-    def kill(self) -> None:
-        if self.alive:
-            self.alive = False
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.popen.pid, signal.SIGKILL)
-
-    def close(self) -> int:
-        self.kill()
-        self.popen.communicate()
-        self.answers.close()
-        self.channel.close()
-        return self.popen.returncode
-
-
-def overdue(timeout: float) -> str:
-    return f"no result within {timeout:g} s; raise --timeout if it needs longer"
-
-
 class Workers:
     def __init__(self, size: int | None = None) -> None:
-        self.size = size or min(usable_cores(), 8)
+        self.size = size or min(usable_cores(), MAX_DEFAULT_WORKERS)
         self._queue: deque[tuple[_Job, int]] = deque()
         self._changed = threading.Condition()
         self._threads: list[threading.Thread] = []
-        self._processes: dict[int, _Process] = {}
+        self._processes: dict[int, Worker] = {}
+        self._start: Callable[[int], Worker] = lambda slot: Process()
         self._idle = 0
         self._closed = False
+
+    def relocate(self, size: int, start: Callable[[int], Worker]) -> None:
+        """Before the first call: has `start(slot)` make each worker."""
+        self.size, self._start = size, start
 
     async def run(self, target: Target, calls: Sequence[tuple[Any, ...]]) -> list[Outcome]:
         if not calls:
@@ -167,7 +91,9 @@ class Workers:
     def _mind(self, slot: int) -> None:
         while batch := self._take():
             try:
-                outcomes = self._process(slot).run(batch[0][0].target, [job.calls[index] for job, index in batch])
+                outcomes = _run(self._process(slot), batch[0][0].target, [job.calls[index] for job, index in batch])
+            except HostLost:
+                outcomes = []
             except Exception as error:
                 if slot in self._processes:
                     self._processes[slot].close()
@@ -186,15 +112,16 @@ class Workers:
         if slot in self._processes:
             self._processes[slot].close()
 
-    def _process(self, slot: int) -> _Process:
+    def _process(self, slot: int) -> Worker:
         with self._changed:
             if self._closed:
                 raise RunError("the workers are closed")
             process = self._processes.get(slot)
-            if process and process.popen.poll() is not None:
+            if process and process.alive:
+                return process
+            if process:
                 process.close()
-            if not (process and process.alive):
-                process = self._processes[slot] = _Process()
+            process = self._processes[slot] = self._start(slot)
             return process
 
     def _take(self) -> list[tuple[_Job, int]]:
@@ -220,3 +147,23 @@ class Workers:
 
         if jobs and not self._closed:
             jobs[0].future.get_loop().call_soon_threadsafe(settle)
+
+
+def _run(worker: Worker, target: Target, calls: list[tuple[Any, ...]]) -> list[Outcome]:
+    def exchange(key: int | None, calls: list[tuple[Any, ...]], timeout: float) -> list[Outcome]:
+        # One by one, so that a call which changes its arguments changes only its own.
+        outcomes = worker.exchange(key, [cloudpickle.dumps(call) for call in calls], timeout)
+        for _, problem in outcomes:
+            if isinstance(problem, UsageError):
+                raise problem
+        return outcomes
+
+    if id(target) not in worker.loaded:
+        [(loaded, problem)] = exchange(None, [(id(target), *target.payload)], LOAD_SECONDS)
+        if not loaded:
+            raise RunError(f"a worker could not load {target.name}: {problem.feedback}")
+        worker.loaded[id(target)] = target
+    start = time.monotonic()
+    outcomes = exchange(id(target), calls, target.timeout)
+    target.seconds_a_call = (time.monotonic() - start) / len(outcomes)
+    return outcomes

@@ -15,12 +15,17 @@ from ..rows import Row
 from .requests import Completion, Decoding, Request
 
 if TYPE_CHECKING:
+    from rlhub.scoring.workers import Workers
     from rlhub.settings import Recipe
 
     from ..chat import Chat
     from ..losses import Loss
+    from .hardware import Hardware
 
-_BACKENDS = {"local": "rlhub_trainers.backends.local.backend:LocalBackend"}
+_BACKENDS = {
+    "local": "rlhub_trainers.backends.local.backend:LocalBackend",
+    "verl": "rlhub_trainers.backends.verl.backend:VerlBackend",
+}
 
 
 class Backend(Protocol):
@@ -28,8 +33,16 @@ class Backend(Protocol):
 
     capabilities: ClassVar[frozenset[str]]
     chat: "Chat"
+    hardware: "Hardware"
 
     def __init__(self, recipe: "Recipe", cancel: threading.Event, trainable: bool) -> None: ...
+
+    @staticmethod
+    def survey(recipe: "Recipe") -> "Hardware":
+        """What it would train on. This loads no model."""
+
+    def host_scoring(self, workers: "Workers") -> None:
+        """Moves the scoring processes to the nodes or GPUs that the recipe has for them."""
 
     def sample(self, requests: Sequence[Request], decoding: Decoding, reference: bool = False) -> list[Completion]: ...
 
@@ -65,12 +78,17 @@ class Backend(Protocol):
     def load(self, folder: Path) -> None: ...
 
     def export(self, folder: Path) -> None:
-        """Writes a plain transformers model. It is the backend's last call."""
+        """Writes a plain transformers model. Only `close` may follow."""
+
+    def close(self) -> None:
+        """Ends every process that it started."""
 
 
 def backend_class(name: str) -> type[Backend]:
     if name not in _BACKENDS:
         raise UsageError(f"there is no backend {name!r}; {suggest(name, _BACKENDS)}")
+    if name == "verl" and not find_spec("verl"):
+        raise UsageError("the verl backend needs verl; install rlhub's `verl` extra, or `vllm` on a machine with GPUs")
     if missing := [package for package in ("torch", "transformers", "peft") if not find_spec(package)]:
         raise UsageError(
             f"running a model here needs {', '.join(missing)}; "

@@ -1,6 +1,8 @@
 """Picks the device and precision, and loads the model."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rlhub import UsageError
 from rlhub.errors import describe
-from rlhub.settings import Lora, Recipe
+from rlhub.settings import Lora, Recipe, Sampling
 
+from ...chat import Chat
+from ..hardware import split_gpus
 from .attention import IMPLEMENTATION, can_share
 
 _ADAPTERS = "adapter_config.json"
@@ -21,10 +25,11 @@ _ADAPTERS = "adapter_config.json"
 
 def pick_device(recipe: Recipe) -> tuple[torch.device, torch.dtype]:
     name = recipe.device if recipe.device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
-    usable = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
-    usable += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    free, reserved = split_gpus(recipe.reserve_gpus)
+    usable = ["cpu", *(["cuda"] if free else []), *(f"cuda:{index}" for index in range(len(free)))]
     if name not in usable:
-        raise UsageError(f"this machine has no device {name!r}; choose from: {', '.join(usable)}")
+        beside = " beside the reserved GPUs" if reserved else ""
+        raise UsageError(f"this machine has no device {name!r}{beside}; choose from: {', '.join(usable)}")
     native_bf16 = name != "cpu" and torch.cuda.get_device_capability(name)[0] >= 8
     bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and native_bf16)
     return torch.device(name), torch.bfloat16 if bf16 else torch.float32
@@ -46,21 +51,48 @@ def find_model(name: str, *, as_adapters: bool) -> str:
 
 def load_model(source: str, dtype: torch.dtype, share_prompts: bool, *, merge: bool) -> tuple[Any, Any, bool]:
     """The model, its tokenizer, and whether it takes the shared-prompt path."""
-    transformers.logging.disable_progress_bar()
-    try:
+    with _loading(source):
         model, shared = _load(source, dtype, share_prompts, merge)
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-    except Exception as error:
-        raise UsageError(f"cannot load the model {source} ({describe(error)[:400]}); check --model") from error
     # Dropout would make the trainer's probabilities differ from the sampler's.
     return model.eval(), tokenizer, shared
 
 
+def load_outline(source: str) -> tuple[Any, Any]:
+    """The model with shapes in place of weights, and its tokenizer. Its files are fetched all the same."""
+    with _loading(source):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        while base := base_of_adapters(source):
+            source = base
+        options = {"device_map": "meta", "dtype": torch.float32, "trust_remote_code": False}
+        return transformers.AutoModelForCausalLM.from_pretrained(source, **options), tokenizer
+
+
+def chat_for(model: Any, tokenizer: Any, sampling: Sampling) -> Chat:
+    ends = model.generation_config.eos_token_id
+    context_size = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    return Chat(tokenizer, sampling, ends if isinstance(ends, list) else [ends], context_size)
+
+
+def base_of_adapters(source: str) -> str | None:
+    """The model that the adapters in this folder belong to, if it holds adapters."""
+    adapters = Path(source, _ADAPTERS)
+    return json.loads(adapters.read_bytes())["base_model_name_or_path"] if adapters.is_file() else None
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:
+        raise UsageError(f"cannot load the model {source} ({describe(error)[:400]}); check --model") from error
+
+
 def _load(source: str, dtype: torch.dtype, share_prompts: bool, merge: bool) -> tuple[Any, bool]:
-    if (adapters := Path(source, _ADAPTERS)).is_file():
+    if base := base_of_adapters(source):
         from peft import PeftModel
 
-        base = json.loads(adapters.read_bytes())["base_model_name_or_path"]
         model, shared = _load(base, dtype, share_prompts, merge=True)
         wrapper = PeftModel.from_pretrained(model, source)
         return wrapper.merge_and_unload().requires_grad_() if merge else model, shared

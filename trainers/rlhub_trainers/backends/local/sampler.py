@@ -4,7 +4,8 @@ import math
 import random
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,20 +27,21 @@ class _Reply:
         self.entropy = 0.0
         self.finish: Any = None
 
-    def add(self, token: int, logprob: float, entropy: float, decoding: Decoding) -> None:
+    def add(self, token: int, logprob: float, entropy: float, stops: Callable[[Sequence[int]], bool]) -> None:
         self.ids.append(token)
         self.logprobs.append(logprob)
         self.entropy += entropy
-        if decoding.stops(self.ids):
+        if stops(self.ids):
             self.finish = "stop"
         elif len(self.ids) >= self.request.max_tokens:
             self.finish = "length"
 
 
 class Sampler:
-    def __init__(self, model: Any, decoding: Decoding, cancel: threading.Event) -> None:
+    def __init__(self, model: Any, tokenizer: Any, decoding: Decoding, cancel: threading.Event) -> None:
         self.model = model
         self.decoding = decoding
+        self.stops = partial(decoding.stops, tokenizer=tokenizer)
         self.cancel = cancel
 
     @torch.no_grad()
@@ -125,7 +127,7 @@ class Sampler:
         probabilities = logprobs.exp()
         entropies = (-torch.linalg.vecdot(probabilities, logprobs.clamp(min=-1e4))).tolist()
         if any(map(math.isnan, entropies)):
-            raise Diverged("the model's output is NaN; start a new run with a lower optimizer.lr or precision=fp32")
+            raise Diverged
         widest = max(map(len, branches))
         if temperature:
             # Summed in fp32, the rare tokens of a large vocabulary would round to nothing.
@@ -138,7 +140,7 @@ class Sampler:
         for branch, own_tokens, own_logprobs, entropy in drawn:
             for reply, token, logprob in zip(branch, own_tokens, own_logprobs, strict=False):
                 if reply.finish is None:
-                    reply.add(token, logprob, entropy, self.decoding)
+                    reply.add(token, logprob, entropy, self.stops)
 
     def _check_cancel(self) -> None:
         if self.cancel.is_set():

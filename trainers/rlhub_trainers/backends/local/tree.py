@@ -54,6 +54,17 @@ def shared_batches(sequences: Sequence[Ids], budget: int) -> Iterator[list[int]]
         yield batch
 
 
+def even_parts(sequences: Sequence[Ids], count: int, *, shared: bool) -> list[list[int]]:
+    """Indices in `count` parts of about equal work. Sequences with a common prefix stay together."""
+    costs = {index: len(sequences[index]) - common * shared for index, common in _in_tree_order(sequences)}
+    total, done = sum(costs.values()), 0
+    parts: list[list[int]] = [[] for _ in range(count)]
+    for index, cost in costs.items():
+        parts[min(int((done + cost / 2) * count / total), count - 1)].append(index)
+        done += cost
+    return parts
+
+
 def _in_tree_order(sequences: Sequence[Ids]) -> Iterator[tuple[int, int]]:
     """Each sequence's index in sorted order, with the length that it shares with the one before."""
     order = sorted(range(len(sequences)), key=lambda index: tuple(sequences[index]))
