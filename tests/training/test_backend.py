@@ -96,7 +96,7 @@ def test_the_sampler_reports_the_plain_models_probabilities(model):
 
 @pytest.mark.parametrize("keys", [{"gradient_checkpointing": True}, {"share_prompts": False}, {}])
 def test_memory_savers_keep_the_gradient(tiny_model, keys, monkeypatch):
-    monkeypatch.setattr(forward, "_LOGITS_AT_ONCE", 2000)
+    monkeypatch.setattr(forward, "LOGITS_AT_ONCE", 2000)
     rows = random_rows()
     backend = backend_of(tiny_model, sampling={"temperature": 0.5}, **keys)
     passes = []

@@ -1,4 +1,4 @@
-"""Registers GRPO and the `train` command, just as any plugin would."""
+"""Registers GRPO and the commands, just as any plugin would."""
 
 from rlhub import Lazy, hookimpl
 
@@ -10,4 +10,7 @@ def rlhub_methods() -> dict[str, Lazy]:
 
 @hookimpl
 def rlhub_commands() -> dict[str, Lazy]:
-    return {"train": Lazy("rlhub_trainers.command:train", "Train a model on an environment or from a recipe.")}
+    return {
+        "train": Lazy("rlhub_trainers.command:train", "Train a model on an environment or from a recipe."),
+        "export": Lazy("rlhub_trainers.command:export", "Write data and settings for verl's own trainer."),
+    }

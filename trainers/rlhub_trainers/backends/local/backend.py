@@ -45,7 +45,7 @@ class LocalBackend(Learner):
             self.model.to(self.device)
         if recipe.gradient_checkpointing:
             recompute_layers(self.model)
-        self.chat = chat_for(self.model, tokenizer, recipe.sampling)
+        self.chat = chat_for(self.model.config, self.model.generation_config, tokenizer, recipe.sampling)
         if trainable:
             options = recipe.optimizer
             self.optimizer = torch.optim.AdamW(

@@ -13,7 +13,7 @@ from ...rows import Row
 from .attention import TreeAttention, hidden_states
 from .tree import PrefixTree, shared_batches
 
-_LOGITS_AT_ONCE = 2**26
+LOGITS_AT_ONCE = 2**26
 
 
 def micro_batches(rows: Sequence[Row], budget: int, *, shared: bool) -> Iterator[list[int]]:
@@ -56,7 +56,7 @@ def _shared(model: Any, rows: Sequence[Row], targets: Tensor, temperature: float
     # The gradient of index_select sums in a fixed order on a CPU; that of indexing does not.
     hidden = hidden_states(model, attention.tokens, attention.positions, attention).index_select(0, distinct)
     head = model.get_output_embeddings()
-    logits_of, size = head.forward, _LOGITS_AT_ONCE // model.config.vocab_size
+    logits_of, size = head.forward, LOGITS_AT_ONCE // model.config.vocab_size
 
     def project(states: Tensor, places: Tensor, wanted: Tensor) -> Tensor:
         return _from_logits(logits_of(states), places, wanted, temperature, entropy)

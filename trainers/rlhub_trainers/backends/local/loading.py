@@ -68,9 +68,9 @@ def load_outline(source: str) -> tuple[Any, Any]:
         return transformers.AutoModelForCausalLM.from_pretrained(source, **options), tokenizer
 
 
-def chat_for(model: Any, tokenizer: Any, sampling: Sampling) -> Chat:
-    ends = model.generation_config.eos_token_id
-    context_size = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+def chat_for(config: Any, generation_config: Any, tokenizer: Any, sampling: Sampling) -> Chat:
+    ends = getattr(generation_config, "eos_token_id", None)
+    context_size = getattr(config.get_text_config(), "max_position_embeddings", None)
     return Chat(tokenizer, sampling, ends if isinstance(ends, list) else [ends], context_size)
 
 

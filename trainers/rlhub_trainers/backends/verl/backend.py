@@ -156,7 +156,7 @@ class VerlBackend:
         if base_of_adapters(source):
             raise UsageError(f"{recipe.model} holds only adapters; for verl, pass a finished run or a merged model")
         outline, tokenizer = load_outline(source)
-        self.chat = chat_for(outline, tokenizer, recipe.sampling)
+        self.chat = chat_for(outline.config, outline.generation_config, tokenizer, recipe.sampling)
         if recipe.gradient_checkpointing:
             recompute_layers(outline)
         if recipe.lora:

@@ -37,7 +37,7 @@ class Server(GeneratesMany):
         self.model, self.tokenizer, self.shared = load_model(
             path, getattr(torch, config.dtype), self.options["share"], merge=True
         )
-        self.end_ids = chat_for(self.model, self.tokenizer, Sampling()).end_ids
+        self.end_ids = chat_for(self.model.config, self.model.generation_config, self.tokenizer, Sampling()).end_ids
         self.synced = dict(self.model.named_parameters())
         self.adapted = False
         self.awake = {"weights", "kv_cache"}

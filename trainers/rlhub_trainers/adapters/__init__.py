@@ -1,0 +1,1 @@
+"""rlhub's environments and rewards inside other trainers."""

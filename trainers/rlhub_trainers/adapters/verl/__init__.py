@@ -1,0 +1,1 @@
+"""For verl's own trainer, `verl.trainer.main_ppo`."""
