@@ -3,8 +3,10 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PLUGINS := $(wildcard plugins/*)
 PYTEST := $(BIN)/pytest --numprocesses 2
+# Runs a command in a network namespace that has only loopback.
+OFFLINE := RES_OPTIONS=attempts:0 HF_HUB_OFFLINE=1 unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -
 
-.PHONY: install demo test test-all test-slow lint bench registry wheels
+.PHONY: install demo test test-all test-verl test-slow lint bench registry wheels
 
 install: .venv/installed
 
@@ -12,14 +14,19 @@ demo: .venv/demo-installed
 	$(BIN)/rlhub train chess/demo
 
 test: install
-	$(PYTEST) -m "not real and not slow"
+	$(PYTEST) -m "not real and not slow and not verl"
 
 # Adds the tests with Stockfish, a downloaded model and real installs. In CI a skip is a failure.
 test-all: test
 	$(BIN)/pytest -m real $(if $(CI),--no-skips)
 
-test-slow: install
-	$(BIN)/pytest -m slow
+# verl needs an older transformers, so the local backend's tests run here again.
+test-verl: .venv-verl/installed
+	$(OFFLINE) .venv-verl/bin/pytest --numprocesses 2 --dist loadscope --no-skips tests/training tests/verl -m "not slow"
+
+test-slow: install .venv-verl/installed
+	$(BIN)/pytest -m "slow and not verl"
+	$(OFFLINE) .venv-verl/bin/pytest -m "slow and verl"
 
 lint: install
 	$(BIN)/ruff check
@@ -27,10 +34,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
+bench: install .venv-verl/installed
 	$(PIP) --requirement benchmarks/requirements.txt
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/grpo_step.py
+	$(OFFLINE) .venv-verl/bin/python benchmarks/verl_step.py
 
 registry: install
 	$(BIN)/python scripts/write_registry.py
@@ -47,4 +55,11 @@ $(BIN)/python:
 
 .venv/demo-installed: pyproject.toml constraints.txt plugins/chess/pyproject.toml | $(BIN)/python
 	$(PIP) --editable ".[train]" --editable plugins/chess
+	touch $@
+
+.venv-verl/installed: pyproject.toml constraints.txt $(PLUGINS:%=%/pyproject.toml)
+	$(PYTHON) -m venv .venv-verl
+	sed 's/^transformers==.*/transformers==5.9.0/' constraints.txt > .venv-verl/constraints.txt
+	.venv-verl/bin/python -m pip install --quiet --constraint .venv-verl/constraints.txt \
+		--editable ".[verl,dev]" $(PLUGINS:%=--editable %)
 	touch $@

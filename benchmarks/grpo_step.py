@@ -34,7 +34,7 @@ def checksum(reply: str) -> float:
     return zlib.crc32(reply.encode()) % 1000 / 1000
 
 
-def prepare(folder: Path, steps: int) -> None:
+def prepare(folder: Path, steps: int, **shape: int) -> None:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -43,7 +43,7 @@ def prepare(folder: Path, steps: int) -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     tokenizer.save_pretrained(folder / "model")
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(MODEL), dtype=torch.float32)
+    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(MODEL, **shape), dtype=torch.float32)
     model.save_pretrained(folder / "model")
 
     def length(task: rlhub.Task) -> int:

@@ -1,4 +1,3 @@
-import random
 
 import pytest
 import torch
@@ -7,12 +6,12 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rlhub_trainers.backends.local import forward
 from rlhub_trainers.backends.local.attention import SHARING_ARCHITECTURES
-from rlhub_trainers.backends.local.tree import PrefixTree, shared_batches
+from rlhub_trainers.backends.local.tree import PrefixTree, even_parts, shared_batches
 from rlhub_trainers.backends.requests import Decoding, Request
 from rlhub_trainers.grpo import Grpo
-from rlhub_trainers.losses import Loss, normalise
+from rlhub_trainers.losses import Loss
 from rlhub_trainers.rows import Row
-from tiny import backend_of, gradient, relative_error, save_model
+from tiny import backend_of, gradient, plain_logprobs, random_rows, relative_error, save_model
 
 MIXED = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
 MODELS = {
@@ -36,28 +35,6 @@ LOSS = Loss(Grpo().token_loss())
 def model(request, tmp_path_factory):
     kind, options = MODELS[request.param]
     return save_model(tmp_path_factory.mktemp(kind), kind, **options)
-
-
-def random_rows():
-    """Groups with a common opening, uneven replies, a repeated reply, and a turn that continues another."""
-    rng = random.Random(0)
-
-    def ids(count):
-        return [rng.randrange(300) for _ in range(count)]
-
-    opening = ids(9)
-    pairs = [(p, ids(n)) for p in (opening + ids(130), opening + ids(3), ids(1)) for n in (1, 4, 17)]
-    pairs += [pairs[1], (pairs[2][0] + pairs[2][1] + ids(2), ids(5))]
-    rows = [
-        Row(*pair, episode=n, columns={"advantage": [rng.gauss(0, 1) for _ in pair[1]]}) for n, pair in enumerate(pairs)
-    ]
-    normalise(rows, "token")
-    return rows
-
-
-def plain_logprobs(model, context, targets, temperature=1.0):
-    logits = model(torch.tensor([[*context, *targets]])).logits[0, len(context) - 1 : -1]
-    return (logits / temperature).log_softmax(-1)[range(len(targets)), targets]
 
 
 def plain_gradient(folder, rows, temperature=1.0):
@@ -199,3 +176,15 @@ def test_the_tree_holds_each_prefix_once_and_knows_its_ancestors(sequences, budg
     batches = list(shared_batches(sequences, budget))
     assert sorted(sum(batches, [])) == list(range(len(sequences)))
     assert all(len(b) == 1 or len(PrefixTree.of([sequences[n] for n in b]).tokens) <= budget for b in batches)
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=30), st.integers(1, 5))
+def test_ranks_get_every_sequence_once_and_about_equal_work(sequences, count):
+    for shared in (True, False):
+        parts = even_parts(sequences, count, shared=shared)
+        assert len(parts) == count and sorted(sum(parts, [])) == list(range(len(sequences)))
+
+        def work(own, shared=shared):
+            return len(PrefixTree.of(own).tokens) if shared else sum(map(len, own))
+
+        assert max(work([sequences[n] for n in part]) for part in parts) <= work(sequences) / count + 2 * 6

@@ -1,7 +1,6 @@
 """The backend's operations, as calls to verl's workers."""
 
 import os
-import socket
 import sys
 import threading
 from collections import Counter
@@ -169,15 +168,12 @@ class VerlBackend:
         import ray
         from verl.single_controller.ray import RayClassWithInitArgs, RayResourcePool, RayWorkerGroup
 
-        from .worker import Worker
+        from .worker import LocalGroup, Worker
 
-        hardware, meeting = self.hardware, {}
-        if not self.recipe.ray_address:  # verl would start a process only to find a port
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                meeting = {"master_addr": "127.0.0.1", "master_port": str(free.getsockname()[1])}
+        hardware = self.hardware
         pool = RayResourcePool([hardware.ranks_per_node] * hardware.nodes, use_gpu=use_gpu, max_colocate_count=1)
         worker = RayClassWithInitArgs(ray.remote(Worker), config=config.actor_rollout_ref, role="actor_rollout")
-        group = RayWorkerGroup(pool, worker, device_name=hardware.device, **meeting)
+        group = (RayWorkerGroup if self.recipe.ray_address else LocalGroup)(pool, worker, device_name=hardware.device)
         self.workers = group.workers
         for rank, handle in enumerate(self.workers):
             self._calls.watch(handle, f"the worker of rank {rank}")

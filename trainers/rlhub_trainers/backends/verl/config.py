@@ -103,6 +103,7 @@ def ray_options(config: DictConfig, variables: Mapping[str, str]) -> dict[str, A
     options = {key: value for key, value in given.items() if value is not None}
     runtime = options.setdefault("runtime_env", {})
     usual = {name: os.environ.get(name, value) for name, value in PPO_RAY_RUNTIME_ENV["env_vars"].items()}
+    usual["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "false"  # or anyone who reaches vLLM's port could swap the adapters
     own = {name: str(value) for name, value in runtime.get("env_vars", {}).items()}
     runtime["env_vars"] = {**usual, **variables, **own}
     return options

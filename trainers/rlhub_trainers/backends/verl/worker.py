@@ -1,9 +1,11 @@
 """verl's worker for one rank, with our shard of the model inside."""
 
+import socket
 from typing import Any
 
 import ray
 import torch
+from verl.single_controller.ray import RayWorkerGroup
 from verl.utils.device import get_device_name, get_platform
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
@@ -33,6 +35,13 @@ class Worker(Watched, ActorRolloutRefWorker):
     def swap_reference(self) -> None:
         """Wherever the weights are: the sampler may be awake, with no room on the GPU beside it."""
         self.shard.swap_reference()
+
+
+class LocalGroup(RayWorkerGroup):
+    def _get_master_addr_port(self, *_: Any, **__: Any) -> None:
+        """verl would start a process for this, and import itself there."""
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self._master_addr, self._master_port = map(str, free.getsockname())
 
 
 def unique_job_name() -> str:
