@@ -66,7 +66,7 @@ class WarmStart(Options):
 
 class Lora(Options):
     rank: int = Field(16, ge=1)
-    alpha: float = Field(32.0, gt=0)
+    alpha: int = Field(32, ge=1)
     targets: Words = []
     """Module names. By default, every linear layer but the head."""
 

@@ -47,11 +47,16 @@ def test_gpu_recipes_compose(name):
 
 
 def test_exported_settings_for_gpus_pass_verls_own_validation(tmp_path):
-    recipe = load_recipe("dataset", {"methods.grpo.kl": 0.1, "lora": True}, gpus="2x4", ray_address="auto")
+    recipe = load_recipe("dataset", {"methods.grpo.kl": 0.1}, gpus="2x4", ray_address="auto")
     ours = trainer_settings(recipe, "m", tmp_path, {"train": 100, "test": 10})
     config = composed({}, ours)
     validate_config(config, use_reference_policy=True, use_critic=False)
     assert (config.actor_rollout_ref.rollout.name, config.trainer.logger) == ("vllm", ["console"])
+
+
+def test_lora_has_the_types_that_the_vllm_server_demands():
+    model = with_settings("lora={rank: 4, alpha: 8.0, targets: [q_proj]}").actor_rollout_ref.model
+    assert repr((model.lora_rank, model.lora_alpha, list(model.target_modules))) == "(4, 8, ['q_proj'])"
 
 
 def test_settings_pass_through_in_any_spelling():
@@ -91,6 +96,7 @@ def test_settings_of_verls_own_pass_select_it(setting, attention):
         ("verl.actor.fsdp_config.param_ofload=true", "did you mean 'param_offload'"),
         ("verl.rollout.enforce_eager=maybe", "true or false"),
         ("verl.rollout.max_num_seqs=many", "a number"),
+        ("verl.model.use_liger=null", "verl refuses"),
         ("verl.rollout.temperature=0.5", "set `sampling`"),
         ("verl.actor.optim.lr=0.1", "set `optimizer`"),
         ("verl.algorithm.adv_estimator=rloo", "set `methods`"),

@@ -32,7 +32,7 @@ class Chat:
         self._encode = lru_cache(256)(self._encode_prompt)  # a group's episodes share their first prompt
         self._check_template_options()
         self.end_of_turn = self._end_of_turn()
-        self.end_ids = {*end_ids, tokenizer.eos_token_id, self.end_of_turn} - {None}
+        self.end_ids = {end for end in (*end_ids, tokenizer.eos_token_id, self.end_of_turn) if end is not None}
         self._stop_texts = sampling.stop if self.has_template else [*sampling.stop, _NEXT_SPEAKER]
 
     def prompt(self, context: list[Message], prefill: str) -> tuple[tuple[int, ...], bool]:

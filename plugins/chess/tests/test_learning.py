@@ -25,8 +25,9 @@ def test_a_real_model_trains_in_play_against_stockfish():
 
 
 @pytest.mark.slow
-def test_the_demo_learns_legal_moves():
-    result = train("chess/demo")
+@pytest.mark.parametrize("backend", ["local", pytest.param("verl", marks=pytest.mark.verl)])
+def test_the_demo_learns_legal_moves(backend):
+    result = train("chess/demo", "--backend", backend)
     assert legal(result, "before") < 0.3 and legal(result, "after") >= 0.9
 
 

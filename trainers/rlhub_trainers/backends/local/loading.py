@@ -69,7 +69,7 @@ def load_outline(source: str) -> tuple[Any, Any]:
 
 
 def chat_for(config: Any, generation_config: Any, tokenizer: Any, sampling: Sampling) -> Chat:
-    ends = getattr(generation_config, "eos_token_id", None)
+    ends: Any = getattr(generation_config, "eos_token_id", None)
     context_size = getattr(config.get_text_config(), "max_position_embeddings", None)
     return Chat(tokenizer, sampling, ends if isinstance(ends, list) else [ends], context_size)
 

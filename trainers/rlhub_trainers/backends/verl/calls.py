@@ -89,9 +89,9 @@ class Calls:
 
 
 def _gist(error: BaseException | None) -> str:
-    """Ray's own errors are several paragraphs, with the reason last."""
+    """Ray's own errors are several paragraphs, with the reason last. Only its details are indented."""
     if isinstance(error, RayActorError) and "SYSTEM_ERROR" in str(error):
         return "it was killed or crashed; the system may be out of memory"
     if isinstance(error, RayError):
-        return str(error).strip().splitlines()[-1][:600]
+        return [line for line in str(error).strip().splitlines() if line[:1].strip()][-1][:600]
     return describe(error)[:600] if error else "no cause is known"

@@ -9,6 +9,7 @@ from hydra import compose, initialize_config_module
 from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf
 from verl.utils.config import omega_conf_to_dataclass
+from verl.workers.config import HFModelConfig
 
 from rlhub import UsageError
 from rlhub.errors import describe, excerpt, suggest
@@ -70,6 +71,8 @@ def composed(ours: Mapping[str, Any], given: Mapping[str, Any]) -> DictConfig:
             OmegaConf.update(config, key, value, force_add=True)
         for part in (ACTOR, ROLLOUT):
             omega_conf_to_dataclass(OmegaConf.select(config, part))
+        # As the vLLM server does. Building this one would load the tokenizer.
+        OmegaConf.merge(OmegaConf.structured(HFModelConfig), OmegaConf.select(config, MODEL))
     except Exception as error:
         raise UsageError(f"verl refuses its settings ({describe(error.__cause__ or error)}); mend `verl`") from None
     return config

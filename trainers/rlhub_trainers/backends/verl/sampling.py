@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 from verl.workers.rollout.replica import TokenOutput, get_rollout_replica_class
@@ -25,10 +26,8 @@ class Samplers:
     def __init__(self, config: Any, group: Any, calls: Calls, tokenizer: Any) -> None:
         self._calls, self._workers, self._tokenizer = calls, group.workers, tokenizer
         rollout = config.rollout
-        if rollout.name == "vllm":
-            from .vllm_server import Replica as kind
-        else:
-            kind = get_rollout_replica_class(rollout.name)
+        vllm = rollout.name == "vllm"
+        kind = resolve_name(f"{__package__}.vllm_server:Replica") if vllm else get_rollout_replica_class(rollout.name)
         count = group.world_size // (rollout.tensor_model_parallel_size * rollout.data_parallel_size)
         self.replicas = [kind(number, rollout, config.model, rollout.n_gpus_per_node) for number in range(count)]
         calls.all((replica.init_hybrid(group) for replica in self.replicas), cancellable=True)
