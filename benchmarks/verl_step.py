@@ -17,14 +17,11 @@ SMALL = {"num_hidden_layers": 4, "hidden_size": 256, "intermediate_size": 768}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2}
 
 NO_OLD_PASS = ["algorithm.rollout_correction.bypass_mode=true", "algorithm.rollout_correction.rollout_is=null"]
-FUSED = [*NO_OLD_PASS, "actor_rollout_ref.model.use_fused_kernels=true"]
-MICRO_BATCHES_OF_4 = ["actor_rollout_ref.actor.ppo_max_token_len_per_gpu=1100"]
+BUDGET = "actor_rollout_ref.actor.ppo_max_token_len_per_gpu"
 MAIN_PPO = {
     "as exported": [],
-    "no old pass": NO_OLD_PASS,
-    "no old pass, micro-batches of 4": NO_OLD_PASS + MICRO_BATCHES_OF_4,
-    "no old pass, fused head": FUSED,
-    "no old pass, fused head, micro-batches of 4": FUSED + MICRO_BATCHES_OF_4,
+    "no old pass, fused head": [*NO_OLD_PASS, "actor_rollout_ref.model.use_fused_kernels=true"],
+    **{f"no old pass, micro-batches of {n}": [*NO_OLD_PASS, f"{BUDGET}={n * 275 + 50}"] for n in (4, 2, 1)},
 }
 QUICK_POLLING = [
     f"trainer.v1.sampler.custom_sampler.path={HERE / 'verl_step.py'}",
@@ -49,7 +46,7 @@ def output_of(*command: object) -> str:
 def report(name: str, seconds: list[float]) -> float:
     """The first step, which warms up, and the last, which saves, are left out."""
     median = statistics.median(seconds[1:-1])
-    print(f"{name:68} {median:6.2f} s a step", flush=True)
+    print(f"{name:68} {median:6.2f} s", flush=True)
     return median
 
 
@@ -77,15 +74,18 @@ def main() -> None:
 
         output_of(*rlhub, "export", "verl", folder / "recipe.yaml", "--out", folder / "export")
 
-        def main_ppo(name: str, settings: list[str]) -> float:
+        def main_ppo(name: str, settings: list[str]) -> list[float]:
+            """Seconds for a step, and for its sampling, which includes the polling."""
             log = output_of("sh", folder / "export/train.sh", "trainer.save_freq=-1", *settings)
-            return report(f"main_ppo, {name}", [*map(float, re.findall(r"timing_s/step:([\d.]+)", log))])
+            timings = {part: re.findall(rf"timing_s/{part}:([\d.]+)", log) for part in ("step", "gen")}
+            return [report(f"main_ppo, {name}: {part}", [*map(float, own)]) for part, own in timings.items()]
 
         theirs = {name: main_ppo(name, settings) for name, settings in MAIN_PPO.items()}
         best = min(theirs, key=theirs.__getitem__)
-        unpolled = main_ppo(f"{best}, quick polling", MAIN_PPO[best] + QUICK_POLLING)
-    print(f"against the best main_ppo: {theirs[best] / ours:.2f}x")
-    print(f"polling is {theirs[best] - unpolled:.2f} s of its step; without it: {unpolled / ours:.2f}x")
+        step, sampling = theirs[best]
+        polling = sampling - main_ppo(f"{best}, quick polling", MAIN_PPO[best] + QUICK_POLLING)[1]
+    print(f"against the best main_ppo: {step / ours:.2f}x")
+    print(f"polling is {polling:.2f} s of its step; without it: {(step - polling) / ours:.2f}x")
 
 
 if __name__ == "__main__":

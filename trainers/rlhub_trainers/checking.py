@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 Finding = dict[str, Any]
 
-_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.05}
-"""For the mean gap between two log-probabilities of the same token."""
+_TOLERANCE = {"float32": 1e-3, "bfloat16": 0.1}
+"""For the mean gap between two log-probabilities of the same token. In bf16, rounding alone can reach 0.05."""
 _CLEAR_SHIFT = 0.5
 _RATES = [1e-5 * 2**n for n in range(16)]
 
