@@ -80,7 +80,6 @@ def test_settings_pass_through_in_any_spelling():
     [
         ("verl.model.use_remove_padding=false", "rlhub_shared"),
         ("verl.model.use_fused_kernels=true", "sdpa"),
-        ("verl.actor.fsdp_config.ulysses_sequence_parallel_size=2", "sdpa"),
         ("verl.model.override_config.attn_implementation=flash_attention_2", "flash_attention_2"),
         ("share_prompts=false", "sdpa"),
     ],
@@ -101,6 +100,7 @@ def test_settings_of_verls_own_pass_select_it(setting, attention):
         ("verl.actor.optim.lr=0.1", "set `optimizer`"),
         ("verl.algorithm.adv_estimator=rloo", "set `methods`"),
         ("verl.trainer.save_freq=3", "only verl's own trainer"),
+        ("verl.actor.fsdp_config.ulysses_sequence_parallel_size=2", "needs flash-attn"),
         ("verl.rollout.name=sglang", "samples with vLLM"),
         ("verl.rollout.tensor_model_parallel_size=3", "does not divide the 8 ranks"),
         ("verl.rollout.pipeline_model_parallel_size=2", "verl refuses"),

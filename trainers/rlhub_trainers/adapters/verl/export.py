@@ -44,8 +44,8 @@ def export_verl(
 ) -> dict[str, Any]:
     """Writes a new folder, and returns its path and the size of each split. Keyword arguments are recipe keys."""
     recipe = load_recipe(env, overrides, **keys)
-    refuse_what_verl_lacks(recipe)
     [(environment, _), *others] = build_environments(recipe)
+    refuse_what_verl_lacks(recipe, single_turn=environment.single_turn)
     if others or environment.stream():
         raise UsageError("verl's own trainer takes one fixed table of tasks; use `train --backend verl`")
     folder = Path(out or f"runs/{environment.name}-verl").expanduser().resolve()
@@ -60,10 +60,11 @@ def export_verl(
     sizes = {split: len(tasks) for split, tasks in splits.items()}
     ours = trainer_settings(recipe, _model_path(recipe.model or DEFAULT_MODEL), folder, sizes)
     agent = {"name": "rlhub", "_target_": f"{AGENT}.Agent", "export": _literal(str(folder / "recipe.json"))}
+    own = ours | {"hydra.run.dir": str(folder)}  # for its log
     texts = {
         "recipe.json": json.dumps({"recipe": _stored(recipe), "cwd": os.getcwd(), "success": has_success}, indent=2),
         "agent.yaml": yaml.safe_dump([agent]),
-        "settings.yaml": _hydra_file({key: _literal(value) for key, value in ours.items()} | passed_through(recipe)),
+        "settings.yaml": _hydra_file({key: _literal(value) for key, value in own.items()} | passed_through(recipe)),
         "train.sh": _script(ours, folder, private=not recipe.ray_address),
     }
     partial = folder.with_name(f".{folder.name}.partial")
@@ -141,7 +142,7 @@ def _literal(value: Any) -> Any:
 def _hydra_file(settings: Mapping[str, Any]) -> str:
     tree: dict[str, Any] = {
         "defaults": ["ppo_trainer", "_self_"],
-        "hydra": {"searchpath": ["pkg://verl.trainer.config"], "output_subdir": None, "run": {"dir": "."}},
+        "hydra": {"searchpath": ["pkg://verl.trainer.config"], "output_subdir": None},
     }
     for key, value in settings.items():
         *parents, name = key.split(".")

@@ -23,7 +23,9 @@ AGENT = "rlhub_trainers.adapters.verl.agent"
 DEFAULT_PROMPT_TOKENS = 4096
 
 
-def refuse_what_verl_lacks(recipe: Recipe) -> None:
+def refuse_what_verl_lacks(recipe: Recipe, *, single_turn: bool) -> None:
+    """It takes each turn for a sequence of its own."""
+    by_sequence = recipe.methods.get("grpo", {}).get("ratio") == "sequence"
     methods = [name for name in recipe.methods if name != "grpo"]
     lacking = {
         f"the method {methods[:1] and methods[0]}": (methods, "--set methods=[grpo]"),
@@ -31,6 +33,12 @@ def refuse_what_verl_lacks(recipe: Recipe) -> None:
         "refilling": (recipe.refill, "--set refill=0"),
         "a linear schedule": (recipe.optimizer.schedule == "linear", "--set optimizer.schedule=cosine"),
         "uneven minibatches": (recipe.tasks_per_step % recipe.minibatches, "--set minibatches=1"),
+        "a reserved GPU": (recipe.reserve_gpus, "--set reserve_gpus=0"),
+        "an average over episodes of several turns": (
+            recipe.loss_average == "episode" and not single_turn,
+            "--set loss_average=token",
+        ),
+        "a ratio over several turns": (by_sequence and not single_turn, "--set methods.grpo.ratio=token"),
     }
     for what, (used, cure) in lacking.items():
         if used:
@@ -41,11 +49,12 @@ def trainer_settings(recipe: Recipe, model: str, folder: Path, tasks: dict[str, 
     """Under dotted names. `tasks` has the size of each split."""
     grpo = Grpo.from_options(recipe.methods.get("grpo", {}), "method grpo")
     gpus = _gpus_here()
-    nodes, ranks = layout(recipe) or (1, max(1, (gpus - recipe.reserve_gpus) * (recipe.device != "cpu")))
+    nodes, ranks = layout(recipe) or (1, max(1, gpus * (recipe.device != "cpu")))
     cuda = recipe.device != "cpu" and (recipe.device != "auto" or bool(gpus or recipe.gpus or recipe.ray_address))
     bf16 = recipe.precision == "bf16" or (recipe.precision == "auto" and cuda)
     prompt = recipe.sampling.max_prompt_tokens or DEFAULT_PROMPT_TOKENS
     evaluation = evaluation_sampling(recipe)
+    whole_model = [] if recipe.lora else ["hf_model"]  # under LoRA's names, it would load as a random model
     settings = engine_settings(recipe, model, cuda=cuda, bf16=bf16, nodes=nodes, ranks=ranks) | {
         "data.train_files": str(folder / "train.parquet"),
         "data.val_files": str(folder / ("test.parquet" if tasks["test"] else "train.parquet")),
@@ -69,7 +78,7 @@ def trainer_settings(recipe: Recipe, model: str, folder: Path, tasks: dict[str, 
         f"{ACTOR}.kl_loss_coef": grpo.kl,
         f"{ACTOR}.optim.lr_warmup_steps": recipe.optimizer.warmup_steps,
         f"{ACTOR}.optim.lr_scheduler_type": recipe.optimizer.schedule,
-        f"{ACTOR}.checkpoint.save_contents": ["model", "optimizer", "extra", "hf_model"],
+        f"{ACTOR}.checkpoint.save_contents": ["model", "optimizer", "extra", *whole_model],
         f"{ACTOR}.checkpoint.load_contents": ["model", "optimizer", "extra"],
         "actor_rollout_ref.ref.fsdp_config.use_torch_compile": False,
         "actor_rollout_ref.ref.fsdp_config.mixed_precision.param_dtype": "bf16" if bf16 else "fp32",
@@ -92,6 +101,8 @@ def trainer_settings(recipe: Recipe, model: str, folder: Path, tasks: dict[str, 
         "trainer.default_local_dir": str(folder / "checkpoints"),
         "ray_kwargs.ray_init.address": recipe.ray_address or "local",
     }
+    if cuda and recipe.sampling.max_prompt_tokens:
+        settings[f"{ROLLOUT}.max_model_len"] = prompt + recipe.sampling.max_tokens
     if not recipe.ray_address:
         settings["ray_kwargs.ray_init.include_dashboard"] = False
         settings["ray_kwargs.ray_init.num_cpus"] = max(usable_cores(), 4 * ranks + 8)  # verl books more than it uses

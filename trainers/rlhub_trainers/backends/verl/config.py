@@ -20,7 +20,7 @@ from ..local.attention import IMPLEMENTATION, can_share
 from .settings import ACTOR, MODEL, OWN_SAMPLER, ROLLOUT, check_read_by_workers, engine_settings, passed_through
 
 _OWN_FORWARD = ("use_remove_padding", "use_fused_kernels", "attn_implementation", "pad_to_length")
-"""Only verl's own pass of the model heeds these, so they turn shared prompts off. So does sequence parallelism."""
+"""Only verl's own pass of the model heeds these, so they turn shared prompts off."""
 
 
 def backend_config(recipe: Recipe, hardware: Hardware, path: str, model_config: Any) -> DictConfig:
@@ -37,9 +37,7 @@ def backend_config(recipe: Recipe, hardware: Hardware, path: str, model_config: 
     ours[f"{MODEL}.enable_gradient_checkpointing"] = False  # it needs training mode, and so dropout; ours does not
     for name in ("bos_token_id", "eos_token_id", "pad_token_id"):  # verl would put the tokenizer's in their place
         ours[f"{MODEL}.override_config.{name}"] = getattr(model_config, name, None)
-    own_forward = any(
-        (key.endswith(_OWN_FORWARD) and value) or ("ulysses" in key and value != 1) for key, value in given.items()
-    )
+    own_forward = any(key.endswith(_OWN_FORWARD) and value for key, value in given.items())
     if recipe.share_prompts and can_share(model_config) and not own_forward:
         ours[f"{MODEL}.override_config.attn_implementation"] = IMPLEMENTATION
     context = getattr(model_config.get_text_config(), "max_position_embeddings", None)

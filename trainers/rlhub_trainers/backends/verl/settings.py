@@ -80,6 +80,10 @@ def passed_through(recipe: Recipe) -> dict[str, Any]:
     for key, value in _leaves(recipe.verl):
         short = key.partition(".")[0] in ("model", "actor", "rollout", "ref")
         settings[f"actor_rollout_ref.{key}" if short else key] = value
+    attention = f"{MODEL}.override_config.attn_implementation"
+    split = any("ulysses" in key and value != 1 for key, value in settings.items())
+    if split and "flash" not in str(settings.get(attention)):  # each rank would attend only to its own slice of a row
+        raise UsageError(f"verl's sequence parallelism needs flash-attn; set {attention}=flash_attention_2")
     return settings
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import distribute_tensor
 from torch.nn.utils.rnn import pad_sequence
-from verl.utils.device import get_device_id, get_torch_device
+from verl.utils.device import get_device_id
 from verl.utils.tensordict_utils import get_tensordict
 
 from rlhub import RunError
@@ -104,7 +104,6 @@ class Shard(Learner):
 
     def swap_reference(self) -> None:
         """By copying, since FSDP keeps views of its shards."""
-        get_torch_device().synchronize()  # verl's offloading does not block
         for name, value in self.trained.items():
             shard, waiting = own_part(value), own_part(self.reference[name])
             held = shard.clone()
@@ -159,7 +158,8 @@ class Shard(Learner):
             return self._stats_by_verl(rows, entropy)
         ours = super()._stats
         with self._autocast():
-            return as_forward(self.engine.module, lambda: ours(rows, entropy))
+            # On a GPU, FSDP before torch 2.13 fails on a call without arguments.
+            return as_forward(self.engine.module, lambda _: ours(rows, entropy), torch.empty(0))
 
     def _stats_by_verl(self, rows: Sequence[Row], entropy: bool) -> Tensor:
         """Through verl's own pass, with the packing, kernels and sequence parallelism that it is set to."""

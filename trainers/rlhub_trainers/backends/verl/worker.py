@@ -6,7 +6,8 @@ from typing import Any
 import ray
 import torch
 from verl.single_controller.ray import RayWorkerGroup
-from verl.utils.device import get_device_name, get_platform
+from verl.utils import fsdp_utils
+from verl.utils.device import get_device_name, get_platform, get_torch_device
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from rlhub.settings import Recipe
@@ -21,6 +22,7 @@ class Worker(Watched, ActorRolloutRefWorker):
         if get_device_name() == "cpu":
             get_platform().set_device(0)
         torch.manual_seed(recipe.seed)  # for LoRA's first weights
+        fsdp_utils.offload_fsdp2_model_to_cpu = _offload
         self.init_model()
         if hasattr(self.rollout, "zmq_handle"):
             job = ray.get_runtime_context().get_job_id()
@@ -42,6 +44,13 @@ class LocalGroup(RayWorkerGroup):
         """verl would start a process for this, and import itself there."""
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._master_addr, self._master_port = map(str, free.getsockname())
+
+
+def _offload(model: torch.nn.Module, empty_cache: bool = True) -> None:
+    """verl's does not block, and FSDP pads an uneven shard on the host while it may still be arriving."""
+    model.to("cpu")
+    if empty_cache:
+        get_torch_device().empty_cache()
 
 
 def unique_job_name() -> str:
