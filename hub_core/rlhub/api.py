@@ -14,7 +14,7 @@ from .errors import UsageError, excerpt
 from .failures import FailureWatch
 from .files import open_text, read_json_lines
 from .lock import plain
-from .options import Options
+from .options import Options, help_texts
 from .recipes import build_environments, load_recipe, packaged_recipes
 from .registry import Entry, registry
 from .rewards import as_reward, functions_of
@@ -105,14 +105,18 @@ def task_record(task: Task) -> dict[str, Any]:
 
 def _describe(kind: str, entry: Entry) -> dict[str, Any]:
     thing = entry.load()
-    fields = thing.model_fields if isinstance(thing, type) and issubclass(thing, Options) else {}
-    options = [
-        {"name": name, "help": field.description or ""}
-        | ({} if field.is_required() else {"default": plain(field.get_default(call_default_factory=True))})
-        for name, field in fields.items()
-    ]
+    options = list(_options(thing))
     about = inspect.cleandoc(thing.__doc__ or entry.summary)
     return {"name": entry.name, "kind": kind[:-1], "plugin": entry.plugin, "about": about, "options": options}
+
+
+def _options(kind: Any, prefix: str = "") -> Iterator[dict[str, Any]]:
+    if isinstance(kind, type) and issubclass(kind, Options):
+        texts = help_texts(kind)
+        for name, field in kind.model_fields.items():
+            default = {} if field.is_required() else {"default": plain(field.get_default(call_default_factory=True))}
+            inner = list(_options(field.annotation, f"{prefix}{name}."))
+            yield from inner or [{"name": prefix + name, "help": texts.get(name, "")} | default]
 
 
 def _request(row: Mapping[str, Any], where: str) -> tuple[str, list[list[str]]]:

@@ -17,7 +17,8 @@ from .errors import UsageError, excerpt
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 _SAMPLE_BYTES = 2**20
-decode_json = json.JSONDecoder(parse_constant=lambda _: None).decode  # NaN is how pandas writes a gap
+# NaN is how pandas writes a gap.
+decode_json = json.JSONDecoder(parse_constant=lambda name: None if name == "NaN" else float(name)).decode
 
 
 def format_of(path: str | Path) -> str:

@@ -1,6 +1,11 @@
 """The base of everything that a recipe configures, with errors that name the key and the cure."""
 
+import ast
+import inspect
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import pairwise
+from textwrap import dedent
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo, field_validator
@@ -24,7 +29,6 @@ class Options(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         defer_build=True,
-        use_attribute_docstrings=True,
         arbitrary_types_allowed=True,
         coerce_numbers_to_str=True,
         allow_inf_nan=False,
@@ -59,6 +63,17 @@ class Options(BaseModel):
                 reason = problem["msg"].removeprefix("Value error, ")
                 message = f"{key} is {excerpt(problem['input'])}: {reason}" if key else reason
             raise UsageError(f"{where}: {message}" if where else message) from None
+
+
+def help_texts(model: type[Options]) -> dict[str, str]:
+    """Read only on request: pydantic would parse each class's file whenever it is imported, in every worker too."""
+    texts = {}
+    for kind in reversed(model.__mro__[: model.__mro__.index(Options)]):
+        with suppress(OSError, TypeError):  # its source is not at hand
+            for above, below in pairwise(ast.parse(dedent(inspect.getsource(kind))).body[0].body):  # type: ignore[attr-defined]
+                if isinstance(above, ast.AnnAssign) and (text := ast.get_docstring(ast.Module([below], []))):
+                    texts[ast.unparse(above.target)] = text
+    return texts | {name: field.description for name, field in model.model_fields.items() if field.description}
 
 
 def _keys(model: type[BaseModel]) -> Iterator[str]:
