@@ -77,6 +77,11 @@ def public_data():
     return Path(folder)
 
 
+@pytest.fixture(params=["docker", "bubblewrap"])
+def engine(request):
+    return request.param
+
+
 @pytest.fixture
 def server():
     from helpers import ChatServer
