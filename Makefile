@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2
 # Runs a command in a network namespace that has only loopback.
 OFFLINE := RES_OPTIONS=attempts:0 HF_HUB_OFFLINE=1 unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -
 
-.PHONY: install demo test test-all test-verl test-slow lint bench registry wheels
+.PHONY: install demo test test-all test-sandbox test-verl test-slow lint bench registry wheels
 
 install: .venv/installed
 
@@ -14,11 +14,15 @@ demo: .venv/demo-installed
 	$(BIN)/rlhub train chess/demo
 
 test: install
-	$(PYTEST) -m "not real and not slow and not verl"
+	$(PYTEST) -m "not real and not slow and not verl and not sandbox"
 
 # Adds the tests with Stockfish, a downloaded model and real installs. In CI a skip is a failure.
 test-all: test
 	$(BIN)/pytest -m real $(if $(CI),--no-skips)
+
+# On Docker and on bubblewrap. Root runs them as itself and as an ordinary user.
+test-sandbox: install
+	scripts/with_docker.sh scripts/test_sandbox.sh
 
 # verl needs an older transformers, so the local backend's tests run here again.
 test-verl: .venv-verl/installed
@@ -39,6 +43,8 @@ bench: install .venv-verl/installed
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/grpo_step.py
 	$(OFFLINE) .venv-verl/bin/python benchmarks/verl_step.py
+	scripts/with_docker.sh $(BIN)/python benchmarks/sandbox_job.py
+	scripts/with_docker.sh $(BIN)/python benchmarks/mutants.py $(RLHUB_TEST_DATA)/mutation/HumanEval.jsonl.gz
 
 registry: install
 	$(BIN)/python scripts/write_registry.py

@@ -1,0 +1,1 @@
+"""What runs inside the sandbox. It may import only the standard library."""
