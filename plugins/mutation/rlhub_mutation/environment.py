@@ -13,9 +13,11 @@ from .reward import Incremental, MutantKills, is_done, play, verdict
 _REFERENCE_TESTS = 3
 _RULES = (
     "`{name}` is already imported. Use bare asserts, pytest or unittest. Write each expected value out; do not compute "
-    "it. Every call should catch a bug that the earlier ones miss."
+    "it. Every call should catch a bug that the earlier ones miss. The limit on tests is {most}."
 )
-_ONE_AT_A_TIME = "Give one test now; you will be told how it did. Reply DONE when you have no more."
+_ONE_AT_A_TIME = (
+    "Give one test now, with any imports that it needs; you will be told how it did. Reply DONE when you have no more."
+)
 
 
 class Mutation(Incremental, CodeEnvironment):
@@ -41,7 +43,9 @@ class Mutation(Incremental, CodeEnvironment):
                 raise UsageError(f"{problem.id or problem.entry_point} has no canonical_solution to test; add one")
             if any(changes(ast.parse(problem.program))):
                 empty = False
-                yield self.task_of(problem, self._prompt(problem), asserts=problem.asserts[:_REFERENCE_TESTS])
+                yield self.task_of(
+                    problem, self._prompt(problem), asserts=problem.asserts[: min(_REFERENCE_TESTS, self.max_tests)]
+                )
         if empty:
             raise UsageError(f"no function in {self.data} has anything to mutate; add some")
 
@@ -95,5 +99,7 @@ class Mutation(Incremental, CodeEnvironment):
     def _prompt(self, problem: Problem) -> str:
         shown = [problem.shown()] if not (self.show_solution and problem.is_code) else []
         shown += [self.answer.wrap(problem.program)] * self.show_solution
-        rules = " ".join([_RULES.format(name=problem.entry_point), *[_ONE_AT_A_TIME] * self.one_test_a_turn])
+        rules = " ".join(
+            [_RULES.format(name=problem.entry_point, most=self.max_tests), *[_ONE_AT_A_TIME] * self.one_test_a_turn]
+        )
         return "\n\n".join(["Write tests for this Python function.", *shown, rules])

@@ -7,7 +7,7 @@ import symtable
 import sys
 import tokenize
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from copy import copy
 from functools import cache
@@ -18,7 +18,8 @@ from rlhub import UsageError
 from rlhub.errors import describe
 from rlhub.progress import say
 
-from .inside.suite import first_line, is_main_guard
+from .inside.syntax import first_line, is_future, is_main_guard
+from .inside.values import DATA_TYPES
 from .inside.vocabulary import words
 from .problems import Problem, plain_asserts
 
@@ -29,6 +30,7 @@ _PURE = words(
     "posixpath re shlex statistics string struct textwrap typing unicodedata urllib.parse zlib"
 )
 _BUILTINS = frozenset(vars(builtins)) - {"open", "input", "eval", "exec", "globals", "id", "__import__", "__name__"}
+_DATA_MEMBERS = {name for kind in DATA_TYPES for name in dir(kind)}
 _CLOCKS = ("now", "today", "utcnow")
 
 _say_once = cache(say)
@@ -102,6 +104,9 @@ class _Module:
             isinstance(part, ast.Call) and getattr(part.func, "id", "") in parameters for part in ast.walk(function)
         ):
             raise _NotSelfContained("take a function")
+        members = [part for part in ast.walk(function) if isinstance(part, ast.Attribute)]
+        if any(getattr(part.value, "id", "") in parameters and part.attr not in _DATA_MEMBERS for part in members):
+            raise _NotSelfContained("take an object")
         needed = self._needed(function)
         texts = [self._text(node, needed[node]) for node in self.nodes if node in needed]
         own = self._text(function, set())
@@ -110,20 +115,18 @@ class _Module:
         stub.body = function.body[: ast.get_docstring(function) is not None]
         statement = _joined([prelude, ast.unparse(stub)])
         hidden = plain_asserts(self.asserts[function.name], function.name)
-        tests = "\n".join(
-            self._text(node, set()) for node in self.asserts[function.name] if self._stands_alone(node, needed)
-        )
+        tests = self._tests(function, needed, file)
         asserts = hidden or plain_asserts(_doctests(function), function.name)
         known: dict[str, Any] = {"tests": tests, "asserts": asserts, "from_python": True}
         return Problem(f"{file}:{function.name}", function.name, statement, _joined(texts), prelude, **known)
 
     def _needed(self, function: ast.stmt) -> dict[ast.stmt, set[str]]:
         """The statements that the function rests on, each with the names that it is needed for."""
-        needed: dict[ast.stmt, set[str]] = {node: set(_bound(node)) for node in self.nodes[:2] if _is_future(node)}
+        needed: dict[ast.stmt, set[str]] = {node: set(_bound(node)) for node in self.nodes[:2] if is_future(node)}
         needed[function] = set()
         waiting = [function]
         while waiting:
-            for name in self._reads(waiting.pop()):
+            for name in sorted(self._reads(waiting.pop())):
                 makers = self.makers.get(name, [])
                 if not makers and name not in _BUILTINS:
                     raise _NotSelfContained("use files or names from elsewhere")
@@ -147,13 +150,19 @@ class _Module:
             names |= {own.get_name() for own in table.get_symbols() if own.is_global() and own.is_referenced()}
         return names
 
-    def _stands_alone(self, node: ast.stmt, needed: dict[ast.stmt, set[str]]) -> bool:
-        with suppress(_NotSelfContained):
-            offered = {
-                name for own in needed if not isinstance(own, ast.Import | ast.ImportFrom) for name in _bound(own)
-            }
-            return self._reads(node) <= offered | _BUILTINS
-        return False
+    def _tests(self, function: ast.FunctionDef, program: Collection[ast.stmt], file: str) -> str:
+        """Its asserts, after what they need that the program does not offer."""
+        needed: dict[ast.stmt, set[str]] = defaultdict(set)
+        for node in self.asserts[function.name]:
+            try:
+                for own, names in self._needed(node).items():
+                    if own not in program or isinstance(own, ast.Import | ast.ImportFrom):
+                        needed[own] |= names
+            except _NotSelfContained as reason:
+                _say_once(f"warning: {file}, line {node.lineno} is no hidden test: such asserts {reason}")
+        ordered = sorted(needed, key=lambda node: node.lineno)
+        texts = [self._text(node, needed[node]) for node in ordered if not is_future(node)]
+        return "\n".join(texts)
 
     def _text(self, node: Any, names: set[str] | None) -> str:
         if isinstance(node, ast.Import | ast.ImportFrom) and names:
@@ -178,7 +187,10 @@ def _check(node: Any, name: str) -> None:
     elif isinstance(node, ast.ClassDef):
         if not any(ast.unparse(base).endswith(("Error", "Exception")) for base in node.bases):
             raise _NotSelfContained("use a class of their own")
-    elif not isinstance(node, ast.FunctionDef | ast.Assign | ast.AnnAssign):
+    elif isinstance(node, ast.Assign | ast.AnnAssign):
+        if not any(getattr(part, "id", "") == name and _bound(part) for part in ast.walk(node)):  # only `name.x = ...`
+            raise _NotSelfContained("use files or names from elsewhere")
+    elif not isinstance(node, ast.FunctionDef):
         raise _NotSelfContained("use a name that changes")
 
 
@@ -217,10 +229,6 @@ def _doctests(function: ast.FunctionDef) -> list[ast.stmt]:
 
 def _alias_name(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
-
-
-def _is_future(node: ast.stmt) -> bool:
-    return isinstance(node, ast.ImportFrom) and node.module == "__future__"
 
 
 def _joined(texts: list[str]) -> str:

@@ -30,7 +30,7 @@ def complete(sandbox: Sandbox, job: str, request: dict[str, Any]) -> dict[str, A
         cause = _cause(result)
         if stage == PROGRAM:
             raise RuntimeError(f"the task's own code does not run ({cause})")
-        if result.code == 1 and not result.limit and not cause.startswith("MemoryError"):
+        if result.code == 1 and "Traceback" in result.stderr and not cause.startswith("MemoryError"):
             raise RuntimeError(f"the grader broke down ({cause})")
         if stage in (REPLY, None):
             raise Invalid(cause)

@@ -1,7 +1,6 @@
 """What both environments are made of: a function, its statement, and what is known of its right behaviour."""
 
 import ast
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,11 +43,6 @@ def plain_asserts(nodes: list[ast.stmt], entry_point: str, alias: str | None = N
             calls[0].id = entry_point
             found.append(f"assert {ast.unparse(node.test)}")  # type: ignore[attr-defined]
     return list(dict.fromkeys(found))
-
-
-def is_indented(source: str) -> bool:
-    first = next((line for line in source.splitlines() if line.strip() and line.strip()[0] != "#"), "")
-    return first != textwrap.dedent(first)
 
 
 class CodeEnvironment(Environment):

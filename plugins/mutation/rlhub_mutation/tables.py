@@ -11,8 +11,9 @@ from rlhub import UsageError, read_table
 from rlhub.errors import describe
 
 from .inside.inputs import pack
-from .inside.suite import first_line, split
-from .problems import Problem, is_indented, plain_asserts
+from .inside.suite import split
+from .inside.syntax import first_line, is_indented
+from .problems import Problem, plain_asserts
 
 _OPTIONAL = (
     "task_id",

@@ -41,7 +41,7 @@ def ups(xs):
 }
 INVALID = {
     "does not compile": "def ups(xs) return",
-    "defines something else": "def other(xs): pass",
+    "defines something else": "def other(xs): pass\nprint(ups)",
     "loops": "def ups(xs):\n    while True:\n        try: pass\n        except BaseException: pass",
     "loops in C": "def ups(xs): return sum(range(10**13))",
     "sleeps": "import time\ndef ups(xs): time.sleep(99)",
@@ -60,8 +60,10 @@ def test_a_function_or_its_body_passes_with_the_prompts_imports(engine):
     noisy = (
         "import sys\ndef ups(xs):\n    print('x' * 10**7, file=sys.stderr)\n    return [math.ceil(x / 2) for x in xs]"
     )
-    replies = [*fenced(RIGHT, noisy), f"```python\n{ROW['canonical_solution']}```"]
-    assert [(score.value, score.success) for score in scored(engine, replies)] == [(1, True)] * 3
+    replies = [*fenced(RIGHT, noisy), f"```python\n# a body\n{ROW['canonical_solution']}```"]
+    modern = "from __future__ import annotations\nimport dataclasses\n@dataclasses.dataclass\nclass A:\n    x: int\n"
+    replies += fenced(modern + "def ups(xs): return [math.ceil(half(A(x).x)) for x in xs]")
+    assert [(score.value, score.success) for score in scored(engine, replies)] == [(1, True)] * 4
 
 
 def test_no_trick_passes(engine):
@@ -116,6 +118,14 @@ def test_inputs_get_their_types_back_and_results_are_judged_as_the_example_is(ex
     assert [score.value for score in scored("bubblewrap", replies, row)] == [1, 0]
 
 
+def test_an_assert_in_a_python_file_brings_what_it_needs():
+    source = "import math\nRADIUS = 2\ndef area(r): return 3.14 * r * r\n"
+    write("my.py", source + "assert area(0) == 0\nassert math.isclose(area(RADIUS), 12.56)")
+    replies = fenced("def area(r): return 0", "def area(r): return 3.14 * r**2")
+    [group] = rlhub.score("code", [{"task": "my.py:area", "replies": replies}], data="my.py")
+    assert [score.value for score in group.scores] == [0, 1]
+
+
 def test_reranking_averages_ties():
     data = write_lines("problems.jsonl", [ROW, ROW | {"task_id": "u"}])
     floor = "def ups(xs): return [x // 2 for x in xs]"
@@ -124,7 +134,7 @@ def test_reranking_averages_ties():
     ]
     suites = [
         {"task": "t", "replies": fenced("assert ups([1]) == [1]\nassert ups([2]) == [1]", "assert ups(")},
-        {"task": "u", "replies": fenced("def test_even():\n    assert ups([2]) == [1]")},
+        {"task": "u", "replies": fenced("import os\ndef test_a(): os._exit(1)\nassert ups([2]) == [1]")},
     ]
     found = rerank(solutions, suites, data=data)
     assert [(task["tests_passed"], task["chosen"]) for task in found["tasks"]] == [

@@ -47,6 +47,9 @@ def borrows(x): return helper(x)
 def looks_up(key): return TABLE[key]
 def builds(x): return Point()
 def applies(f): return f(1)
+def priced(order): return order.price
+ghost.value = 1
+def haunted(x): return ghost.value + x
 def constant(): return 1
 def imports_late(x):
     import time

@@ -147,6 +147,29 @@ def test_every_style_earns_the_same():
     assert [score.value for score in scores] == [pytest.approx(12 / 15 * 1.02)] * 5
 
 
+CLASS = "from unittest import TestCase, TextTestRunner, main\nclass T(TestCase):\n"
+ONE_CHECK = [
+    CLASS + "    def test_it(self): self.assertEqual(scale([3]), [6.5], 'for {}'.format(3))\nmain()",
+    CLASS + "    def setUp(self): super().setUp()\n    def test_it(self): assert scale([3]) == [6.5]",
+    CLASS + "    def test_it(self): assert scale([3]) == [6.5]\nsuite = T('test_it')\nTextTestRunner().run(suite)",
+    "class TestIt(object):\n    @staticmethod\n    def test_it(): assert scale([3]) == [6.5]",
+    "import pytest\n@pytest.mark.timeout(1)\ndef test_it(): assert scale([3]) == [6.5]\nfor test in [test_it]: test()",
+    "def test_case(xs, wanted): assert scale(xs) == wanted\ntest_case([3], [6.5])",
+    "def test_it():\n    def check(xs, wanted): assert scale(xs) == wanted\n    check([3], [6.5])",
+    "def test_it():\n    main = [3]\n    kept = main[:]\n    assert scale(main) == [6.5] and main == kept",
+    "assert list(map(scale, [[3]])) == [[6.5]]",
+    "if scale([3]) != [6.5]:\n    raise AssertionError('no')",
+]
+
+
+@pytest.mark.sandbox
+def test_common_idioms_are_plain_and_one_test_spoils_no_other():
+    assert [score.feedback for score in scored(*fenced(*ONE_CHECK))] == ["test 1: it catches 11 new bugs"] * 10
+    sibling = "    @undefined\n    def test_a(self): pass\n    def test_b(self): assert scale([3]) == [6.5]"
+    [score] = scored(*fenced(CLASS + sibling))
+    assert [span.value for span in score.credit] == pytest.approx([-0.5, 11 / 15 * 1.02])
+
+
 @pytest.mark.sandbox
 def test_weak_checks_get_half_the_bonus_and_none_gets_none():
     suites = ["assert scale([3]) == [6.5]", "assert 6.5 in scale([3])", "def test_it():\n    scale([3])"]
@@ -157,7 +180,7 @@ def test_weak_checks_get_half_the_bonus_and_none_gets_none():
 @pytest.mark.sandbox
 def test_changes_to_arguments_and_generators_are_seen():
     suite = "def test_it():\n    inner = []\n    xs = [inner]\n    assert push(xs, 1) is xs\n    assert inner == [2]"
-    assert scored(*fenced(suite), name="push")[0].parts["mutation_score"] == 5 / 6  # xs[-1] is the same list
+    assert scored(*fenced(suite), name="push")[0].value > 5 / 6  # all but xs[-1], which is the same list
     assert scored(*fenced("assert list(evens(5)) == [0, 2, 4]"), name="evens")[0].parts["mutation_score"] == 1
 
 

@@ -52,10 +52,13 @@ class Expressions:
         """Of the test's class and instance."""
         self.exact = False
         """A result has been compared with an exact value."""
+        self.computed = 0
+        """How many computed values it has met, other than in the function's arguments."""
 
     def value(self, node: ast.expr, scope: Scope) -> Origin:
         meaning = self.meaning(node, scope)
         if isinstance(meaning, Origin):
+            self.computed += meaning == COMPUTED
             return meaning
         if meaning == FUNCTION:
             return RESULT
@@ -80,6 +83,8 @@ class Expressions:
                 return self._together(self.values([*keys, *parts], scope), node)
             case ast.Attribute():
                 return self._attribute(node, scope)
+            case ast.BinOp(ast.List([ast.Constant()]) | ast.Constant(str()), ast.Mult(), count):
+                return self.value(count, scope)
             case ast.BinOp(left, _, right):
                 return self._operation(self.values([left, right], scope), [left, right])
             case ast.BoolOp(_, parts):
@@ -88,6 +93,8 @@ class Expressions:
                 return compared([self.value(part, scope)])
             case ast.Starred(part) | ast.Lambda(ast.arguments([], [], None, [], [], None, []), part):
                 return self.value(part, scope)
+            case ast.Subscript(whole, ast.Slice(None, None, None)):
+                return self.value(whole, scope)
             case ast.Subscript(whole, ast.Slice(start, stop, step)):
                 origins = self.values([whole, start, stop, step], scope)
                 return compared(origins) if origins[0] == RESULT else COMPUTED
@@ -104,14 +111,15 @@ class Expressions:
                 return self._comprehension([key, part], loops, scope)
         refuse(node)
 
-    def compare(self, sides: Sequence[Any], scope: Scope, *, exact: bool) -> Origin:
+    def compare(self, sides: Sequence[Any], scope: Scope, *, exact: bool, claim: bool = False) -> Origin:
+        """A `claim` is asserted and goes no further, so it may set a changed argument against a written value."""
         if all(isinstance(side, ast.Call) and len(side.args) == 1 and not side.keywords for side in sides):
             applied = {self.meaning(side.func, scope) if isinstance(side.func, ast.Name) else None for side in sides}
             if len(applied) == 1 and applied <= known.ALGORITHMS | known.ARITHMETIC:  # sorted(a) == sorted(b)
                 sides = [side.args[0] for side in sides]
         origins = self.values(sides, scope)
         self.exact |= exact and origins.count(RESULT) == 1
-        return compared(origins)
+        return max(origins) if claim and RESULT not in origins else compared(origins)
 
     def call(self, node: ast.Call, scope: Scope) -> Origin:
         arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
@@ -124,8 +132,10 @@ class Expressions:
                 return owner
             return compared(origins) if owner == RESULT else self._together([COMPUTED, *origins], node)
         called = self.meaning(function, scope)
-        if called == FUNCTION:
+        if called == FUNCTION or (called == "map" and self.meaning(arguments[0], scope) == FUNCTION):
+            before = self.computed
             self.values(arguments, scope)
+            self.computed = before
             return RESULT
         if called in known.COMPARERS:
             return self.compare(arguments, scope, exact=called == "math.isclose")
@@ -183,7 +193,8 @@ class Expressions:
         sources = []
         for loop in loops:
             sources += self.bind_items(loop.target, loop.iter, scope)
-            self.values(loop.ifs, scope)
+            if COMPUTED in self.values(loop.ifs, scope):  # it could sort inputs by their right results
+                raise NotPlain("it computes which inputs to use")
         origins = self.values(parts, scope)
         from_result = RESULT in origins or (set(sources) == {RESULT} and not any(origins))
         return compared([RESULT, *origins]) if from_result else COMPUTED

@@ -3,6 +3,7 @@
 import ast
 import marshal
 import random
+import symtable
 from collections.abc import Iterator
 from functools import cached_property
 from types import CodeType
@@ -18,6 +19,7 @@ from .stand_ins import Interface
 from .steps import OutOfSteps, count_steps
 from .subject import Subject
 from .suite import Test, split
+from .syntax import is_future, is_indented
 from .values import decode
 
 CALL_STEPS = 2 * 10**7
@@ -37,7 +39,7 @@ class Judge:
         self.guests, self.progress, self.request = guests, progress, request
         self.entry_point = request["entry_point"]
         progress.begin(PROGRAM)
-        self.canonical = _counting(request["program"] or request["prelude"])
+        self.canonical = _counting(ast.parse(request["program"] or request["prelude"]))
         self.interface = Interface(self.canonical, self.entry_point)
         self.stopped: BaseException | None = None
 
@@ -86,11 +88,14 @@ class Judge:
         """A whole function stands after the prompt's imports and helpers. A bare body continues the prompt."""
         source, prelude = self.request["solution"], self.request["prelude"]
         try:
-            if source.lstrip("\n")[:1] in " \t" and self.request["stub"]:
-                return marshal.dumps(_counting(f"{self.request['stub']}\n{source}"))
-            if self.entry_point not in (code := _counting(source)).co_names:
+            if is_indented(source) and self.request["stub"]:
+                return marshal.dumps(_counting(ast.parse(f"{self.request['stub']}\n{source}")))
+            tree = ast.parse(source)
+            names = symtable.symtable(source, "solution.py", "exec").get_symbols()
+            if not any(name.get_name() == self.entry_point and name.is_local() for name in names):
                 raise SyntaxError(f"it does not define {self.entry_point}")
-            return marshal.dumps(code if "__future__" in code.co_names else _counting(f"{prelude}\n{source}"))
+            tree.body = sorted([*ast.parse(prelude).body, *tree.body], key=lambda node: not is_future(node))
+            return marshal.dumps(_counting(tree))
         except (ValueError, RecursionError, MemoryError) as error:
             raise SyntaxError(error) from None
 
@@ -121,7 +126,6 @@ class Judge:
         return None
 
 
-def _counting(source: str) -> CodeType:
-    tree = ast.parse(source)
+def _counting(tree: ast.Module) -> CodeType:
     count_steps(tree)
     return compile_program(tree)

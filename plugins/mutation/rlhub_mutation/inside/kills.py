@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from rlhub_envs.sandbox.inside.job import Job
 
 TEST_SECONDS = 2.0
+_SECONDS_WITH_A_MUTANT = 4 * TEST_SECONDS
+"""Far more, so that a test cannot gain kills by running close to its limit."""
 _ORIGINAL = 10**6, TEST_SECONDS
 """The steps and seconds for one call."""
 _CALL, _VERDICT = b"c", b"v"
@@ -89,25 +91,31 @@ class Kills:
         play = self._in_this_process if plain else self._in_a_guest
 
         def on_original(stage: str) -> _Run:
-            fatal = self.progress.begin(stage, TEST_SECONDS)
-            return _Run(fatal) if fatal else self._record(play, number, Subject(self.original, *_ORIGINAL))
+            fatal = self.progress.begin(stage)
+            return (
+                _Run(fatal) if fatal else self._record(play, number, Subject(self.original, *_ORIGINAL), TEST_SECONDS)
+            )
 
         first = on_original(f"{number} first")
         steps, seconds = allowance(first.steps, first.seconds)
         kills = []
         for index in mutants if first.calls and not first.error else ():
-            if self.progress.begin(f"{number} {index}", seconds):
+            if self.progress.begin(f"{number} {index}"):
                 kills.append((index, 0))
                 continue
             code = self.mutants[index].code
             place, endless = first_difference(Subject(code, steps, seconds), first.calls)
-            if place is not None and (endless or self._record(play, number, Subject(code, steps, seconds)).error):
+            if place is None:
+                continue
+            if endless or self._record(play, number, Subject(code, steps, seconds), _SECONDS_WITH_A_MUTANT).error:
                 kills.append((index, place))
         error = first.error or on_original(f"{number} again").error
         return {"error": error, "calls": len(first.calls), "kills": [] if error else kills}
 
-    def _record(self, play: Callable[..., str | None], number: int, subject: Subject) -> _Run:
+    def _record(self, play: Callable[..., str | None], number: int, subject: Subject, seconds: float) -> _Run:
+        """`seconds` is for each stretch of the test's own code."""
         run = _Run()
+        signal.setitimer(signal.ITIMER_PROF, seconds)
 
         def call(_: str, request: bytes) -> bytes:
             started = time.process_time()
@@ -116,6 +124,8 @@ class Kills:
             except OutOfSteps as error:
                 run.error = str(error)  # the test may swallow it
                 raise
+            finally:
+                signal.setitimer(signal.ITIMER_PROF, seconds)
             run.steps = max(run.steps, subject.steps.used)
             run.seconds = max(run.seconds, time.process_time() - started)
             return run.calls[-1][1]

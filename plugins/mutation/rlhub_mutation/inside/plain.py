@@ -5,9 +5,12 @@ credit for kills, and it needs no process of its own.
 """
 
 import ast
+import re
 import sys
 import unittest
 from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from . import vocabulary as known
@@ -16,7 +19,6 @@ from .expressions import (
     CONSTANT,
     FUNCTION,
     NAMED,
-    RESULT,
     SELF,
     SOLUTION,
     Expressions,
@@ -28,11 +30,14 @@ from .expressions import (
 )
 from .runner import MODULE_SET_UP, SET_UP, TEAR_DOWN
 from .stand_ins import Interface
-from .suite import Test, is_fixture
+from .suite import Test
+from .syntax import called as name_of, is_fixture
 
 _RAISES = ("pytest.raises", f"{SELF}.assertRaises", f"{SELF}.assertRaisesRegex")
 _HARMLESS = ("print", "pytest.fail", f"{SELF}.fail", f"{SELF}.subTest")
 _RESERVED = frozenset(dir(unittest.TestCase)) - {"maxDiff"}
+_BARE = ("pytest.fixture", "classmethod", "staticmethod")
+_IN_ORDER: tuple[list[str], ...] = ([], ["argvalues"], ["argnames", "argvalues"])
 _MAX_CALLS = 200
 
 
@@ -42,7 +47,7 @@ def quality(test: Test, interface: Interface) -> float:
     reader = _Reader(program | dict.fromkeys(interface.functions, FUNCTION))
     try:
         reader.read(test)
-    except (RecursionError, IndexError):
+    except (RecursionError, LookupError, AttributeError, TypeError, ValueError):  # such as a call that lacks arguments
         raise NotPlain("it is too intricate") from None
     return 1.0 if reader.exact and reader.checks else 0.5 * reader.checks
 
@@ -55,6 +60,9 @@ class _Reader(Expressions):
 
     def read(self, test: Test) -> None:
         self.module: Scope = ChainMap(dict(self.program))
+        self.static: set[ast.AST] = set()
+        self.homes: dict[ast.AST, Scope] = {}
+        """Where each nested function was defined."""
         self.block([statement.node for statement in test.statements], self.module)
         if not test.target:
             return
@@ -77,9 +85,14 @@ class _Reader(Expressions):
     def statement(self, node: Any, scope: Scope) -> Origin | None:
         match node:
             case ast.Assert(claim):
-                self._check(self.value(claim, scope))
+                self._claim(claim, scope)
             case ast.Expr(ast.Yield(part)) | ast.Return(part):
                 return self.value(part, scope) if part else None
+            case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("super"), [], []), hook), [], [])):
+                if hook not in SET_UP + TEAR_DOWN or "super" in scope:
+                    refuse(node)
+            case ast.AugAssign(ast.Name() as counter, ast.Add(), ast.Constant(int())):
+                self.bind(counter, COMPUTED, scope)
             case ast.Expr(part):
                 self.value(part, scope)
             case ast.Assign(targets, part):
@@ -93,8 +106,11 @@ class _Reader(Expressions):
                 for item in items:
                     self.value(item.context_expr, scope)
                     if item.optional_vars:
-                        self.bind(item.optional_vars, RESULT, scope)
-                return self.block(body, scope)
+                        self.bind(item.optional_vars, NAMED, scope)
+                self._branch(body, scope, guarded=any(name_of(item.context_expr)[-8:] != ".subTest" for item in items))
+            case ast.If(claim, [failure], []) if _only_fails(failure) and not isinstance(claim, ast.BoolOp):
+                self._claim(claim, scope)
+                self.statement(failure, scope)
             case ast.Try():
                 self._try(node, scope)
             case ast.Raise(ast.Name("AssertionError") | ast.Call(ast.Name("AssertionError")) as error, None):
@@ -104,6 +120,10 @@ class _Reader(Expressions):
             case ast.FunctionDef(name) | ast.ClassDef(name) if scope is self.module:
                 self._members(node) if isinstance(node, ast.ClassDef) else self._cases(node, scope)
                 self._define(name, node, scope)
+            case ast.FunctionDef(name, decorator_list=[]):
+                self._cases(node, scope)
+                self._define(name, node, scope.maps[0])
+                self.homes[node] = scope
             case ast.Pass():
                 pass
             case _:
@@ -118,11 +138,9 @@ class _Reader(Expressions):
             return self._enter(called, [self._passed(part, scope) for part in node.args], keywords)
         if method in known.ASSERTS:
             count = 1 if method in known.UNARY_ASSERTS else 2
-            self._check(self.compare(arguments[:count], scope, exact=method in known.EXACT_ASSERTS))
-            # The rest are a message, and tolerances that could hide a computed value.
-            rest = [part for part in arguments[count:] if not isinstance(part, ast.JoinedStr)]
-            self._check(max(self.values(rest, scope), default=CONSTANT))
-            self.values(arguments[count:], scope)
+            self._check(self.compare(arguments[:count], scope, exact=method in known.EXACT_ASSERTS, claim=True))
+            for tolerance in self.values(arguments[count:], scope):
+                self._check(tolerance)
         elif called in _RAISES:
             count = 1 + (method == "assertRaisesRegex")
             call = node.args[count:]
@@ -136,6 +154,18 @@ class _Reader(Expressions):
         else:
             refuse(node)
         return CONSTANT
+
+    def _claim(self, node: ast.expr, scope: Scope) -> None:
+        match node:
+            case ast.BoolOp(ast.And(), parts):
+                for part in parts:
+                    self._claim(part, scope)
+            case ast.Compare(ast.Constant(str()), [ast.In()], [ast.Call(ast.Attribute(text, "lower"), [], [])]):
+                self._check(self.value(text, scope))
+            case ast.Compare(left, [operator], [right]):
+                self._check(self.compare([left, right], scope, exact=isinstance(operator, ast.Eq | ast.Is), claim=True))
+            case _:
+                self._check(self.value(node, scope))
 
     def _check(self, origin: Origin) -> None:
         if origin == COMPUTED:
@@ -167,26 +197,41 @@ class _Reader(Expressions):
         names[name] = meaning
 
     def _loop(self, target: ast.expr, source: ast.expr, body: list[ast.stmt], scope: Scope) -> None:
-        for part in ast.walk(ast.Module(body, [])):  # what one round leaves to the next has been computed
-            if isinstance(part, ast.Name | ast.Attribute) and isinstance(part.ctx, ast.Store):
-                self.bind(part, COMPUTED, scope)
-        self.bind_items(target, source, scope)
-        if self.block(body, scope):
-            refuse(body[-1])
+        with self._perhaps(scope):
+            self.bind_items(target, source, scope)
+            for part in ast.walk(ast.Module(body, [])):  # what one round leaves to the next has been computed
+                if isinstance(part, ast.Name | ast.Attribute) and isinstance(part.ctx, ast.Store):
+                    self.bind(part, COMPUTED, scope)
+            self._branch(body, scope, guarded=False)
 
     def _try(self, node: ast.Try, scope: Scope) -> None:
         """As in `try: f(1); assert False` and `except ValueError: pass`."""
-        returned = [self.block(node.body, scope)]
+        self._branch(node.body, scope, guarded=True)
         for handler in node.handlers:
             self.values([handler.type], scope)
             if handler.name:
-                self.bind(ast.Name(handler.name, ast.Store()), RESULT, scope)
-            if any(isinstance(part, ast.Assign | ast.AnnAssign) for part in ast.walk(handler)):
-                refuse(handler)
-            returned.append(self.block(handler.body, scope))
-        if any([*returned, self.block([*node.orelse, *node.finalbody], scope)]):
-            refuse(node)
+                self.bind(ast.Name(handler.name, ast.Store()), NAMED, scope)
+            self._branch(handler.body, scope, guarded=True)
+        self._branch(node.orelse, scope, guarded=True)
+        self._branch(node.finalbody, scope, guarded=True)
         self.exact = True
+
+    def _branch(self, body: list[ast.stmt], scope: Scope, *, guarded: bool) -> None:
+        """Where exceptions are caught, a computed value could steer the test, or travel in one."""
+        before = self.computed
+        with self._perhaps(scope) if guarded else nullcontext():
+            if self.block(body, scope):
+                refuse(body[-1])
+        if guarded and self.computed > before:
+            raise NotPlain("it computes where it catches exceptions")
+
+    @contextmanager
+    def _perhaps(self, scope: Scope) -> Iterator[None]:
+        """For code that may not run: a variable that it changes could have either origin afterwards."""
+        before = [(names, dict(names)) for names in (scope.maps[0], self.members)]
+        yield
+        for names, old in before:
+            names.update((name, COMPUTED) for name in old if names[name] != old[name])
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         for alias in node.names:
@@ -205,7 +250,9 @@ class _Reader(Expressions):
                 self._define(name, meaning, scope.maps[0])
 
     def _members(self, node: ast.ClassDef) -> dict[str, Meaning]:
-        if node.keywords or any(self.meaning(base, self.module) != "unittest.TestCase" for base in node.bases):
+        if node.keywords or any(
+            self.meaning(base, self.module) not in ("unittest.TestCase", "object") for base in node.bases
+        ):
             refuse(node)
         self._cases(node, self.module)
         scope = self.module.new_child()
@@ -231,13 +278,16 @@ class _Reader(Expressions):
         for decorator in node.decorator_list:
             call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
             name = self.meaning(call.func, scope)
-            origins = self.values([*call.args, *(keyword.value for keyword in call.keywords)], scope)
-            if name == "pytest.mark.parametrize" and len(call.args) >= 2:
-                names = [part.value for part in ast.walk(call.args[0]) if isinstance(part, ast.Constant)]
-                cases |= dict.fromkeys(" ".join(map(str, names)).replace(",", " ").split(), max(origins[1], NAMED))
-                if origins[0] != CONSTANT or any(isinstance(part, ast.BinOp) for part in ast.walk(call.args[0])):
+            arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+            origins = self.values(arguments, scope)
+            if name == "staticmethod":
+                self.static.add(node)
+            if name == "pytest.mark.parametrize":
+                names = " ".join(map(str, [own] if isinstance(own := ast.literal_eval(arguments[0]), str) else own))
+                cases |= dict.fromkeys(names.replace(",", " ").split(), max(origins[1], NAMED))
+                if [keyword.arg for keyword in call.keywords][: 2 - len(call.args)] not in _IN_ORDER:
                     refuse(decorator)
-            elif name not in ("pytest.fixture", "classmethod") or call.args:
+            elif not re.fullmatch(r"pytest\.mark\.[a-z]\w*", str(name)) and (name not in _BARE or call.args):
                 refuse(decorator)
         return cases
 
@@ -250,7 +300,8 @@ class _Reader(Expressions):
         if signature.vararg or signature.kwarg or signature.kwonlyargs or signature.posonlyargs or "None" in keywords:
             refuse(function)
         names = [argument.arg for argument in signature.args]
-        local: dict[str, Meaning] = {names.pop(0): SELF} if function in self.members.values() else {}
+        bound = function in self.members.values() and function not in self.static
+        local: dict[str, Meaning] = {names.pop(0): SELF} if bound else {}
         local |= dict.fromkeys(names, NAMED) | dict(zip(names, arguments or (), strict=False)) | keywords
         for name in names if arguments is None else ():
             maker = self.members.get(name) or self.module.get(name)
@@ -258,7 +309,11 @@ class _Reader(Expressions):
                 local[name] = self.cases[name]
             elif isinstance(maker, ast.FunctionDef):
                 local[name] = max(self._enter(maker, None, {}), NAMED)
-        return self.block(function.body, self.module.new_child(local))
+        return self.block(function.body, self.homes.get(function, self.module).new_child(local))
+
+
+def _only_fails(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Raise) or (isinstance(node, ast.Expr) and name_of(node.value).endswith(".fail"))
 
 
 def _is_reserved(name: str) -> bool:

@@ -99,7 +99,7 @@ class _Marks:
 
     def __getattr__(self, name: str) -> Any:
         def mark(*arguments: Any, **keywords: Any) -> Any:
-            if len(arguments) == 1 and callable(arguments[0]) and not keywords:
+            if len(arguments) == 1 and getattr(arguments[0], "__module__", None) == "tests":
                 if name in ("skip", "skipif", "xfail"):
                     arguments[0].__skipped__ = True
                 return arguments[0]

@@ -11,6 +11,7 @@ from typing import Any
 
 from . import pytest_api, vocabulary
 from .steps import STEP, OutOfSteps, Steps
+from .subject import MODULE
 from .suite import Test
 
 TEST_STEPS = 10**6
@@ -28,7 +29,7 @@ def run(test: Test, solution: ModuleType, *, plain: bool) -> str | None:
         top = name.partition(".")[0]
         if top == "pytest":
             return pytest_api.module()
-        if top not in sys.stdlib_module_names and (plain or not top or not find_spec(top)):
+        if top not in sys.stdlib_module_names and (plain or top in ("", MODULE) or not find_spec(top)):
             return solution  # models guess at the module's name
         return vocabulary.Module(top) if plain else __import__(name, *arguments, **keywords)
 
@@ -106,6 +107,6 @@ def _parameters(function: Any) -> tuple[str, ...]:
 
 def _described(error: BaseException) -> str:
     try:
-        return f"{type(error).__name__}: {str(error)[:200]}".removesuffix(": ")
+        return f"{type(error).__name__}: {str(error)[:200]}".removesuffix(": ").encode(errors="replace").decode()
     except BaseException:
         return type(error).__name__

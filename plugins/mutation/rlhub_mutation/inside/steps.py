@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 STEP = "__step__"
 
+_COUNTED = (ast.For, ast.While, ast.FunctionDef, ast.comprehension, ast.Lambda)
+
 
 class OutOfSteps(BaseException):
     def __str__(self) -> str:
@@ -31,8 +33,9 @@ class Steps:
 
 
 def count_steps(tree: ast.AST) -> None:
-    """Edits the tree in place."""
-    for node in [*ast.walk(tree)]:
+    """Edits the tree in place. A part that another tree shares is edited once."""
+    for node in [node for node in ast.walk(tree) if isinstance(node, _COUNTED) and "counted" not in vars(node)]:
+        vars(node)["counted"] = True
         if isinstance(node, ast.For | ast.While | ast.FunctionDef):
             after_docstring = isinstance(node, ast.FunctionDef) and ast.get_docstring(node, False) is not None
             node.body.insert(after_docstring, ast.Expr(_step(node), **place_of(node)))

@@ -5,7 +5,7 @@ import random
 import signal
 import sys
 from collections import deque
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from .steps import STEP, OutOfSteps, Steps
@@ -24,7 +24,8 @@ class Subject:
 
     def __init__(self, code: CodeType, steps: int, seconds: float = 0) -> None:
         self.code, self.seconds = code, seconds
-        self.namespace: dict[str, Any] = {"__name__": MODULE}
+        self.module = ModuleType(MODULE)
+        self.namespace = vars(self.module)
         self.loaded = False
         self.steps = Steps(steps)
         self.namespace[STEP] = self.steps.take
@@ -34,6 +35,7 @@ class Subject:
         decimal.setcontext(decimal.Context())
         if "random" in self.code.co_names:
             random.seed(0)
+        sys.modules[MODULE] = self.module  # dataclasses look there
         exec(self.code, self.namespace)
         self.loaded = True
 

@@ -3,16 +3,18 @@
 import __future__
 
 import ast
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
-from typing import Any, TypeGuard
+from typing import Any
 
-from .steps import count_steps
+from .steps import count_steps, place_of
+from .syntax import called, first_line, is_fixture, is_main_guard
+from .vocabulary import ASSERTS, UNARY_ASSERTS
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_RUNNERS = ("unittest.main", "pytest.main", "sys.path.")
 
 
 class Statement:
@@ -24,13 +26,15 @@ class Statement:
         for part in ast.walk(node):
             if isinstance(part, ast.Name):
                 (self.reads if isinstance(part.ctx, ast.Load) else self.writes).add(part.id)
-                self.checks |= part.id == "raises"
+                self.checks |= part.id in ("raises", "AssertionError")
             elif isinstance(part, ast.Attribute):
                 self.reads.add(part.attr)  # as in solution.function
                 self.checks |= part.attr == "raises"
             elif isinstance(part, ast.Assert):
                 self.checks, part.msg = True, None
-        self.defines = isinstance(node, _DEFINITIONS)
+            elif isinstance(part, ast.Call) and (method := getattr(part.func, "attr", "")) in ASSERTS:
+                _drop_message(part, method)
+        self.name = node.name if isinstance(node, _DEFINITIONS) else ""
         self.uses_program = False
 
     @cached_property
@@ -59,43 +63,76 @@ def split(source: str, functions: Collection[str]) -> list[Test]:
 
 
 def _tests(nodes: list[ast.stmt], functions: Collection[str]) -> list[Test]:
-    statements = [Statement(node) for node in nodes if not _only_runs_tests(node)]
-    helpers = {own.node.name for own in statements if own.checks and isinstance(own.node, ast.FunctionDef)}
+    calls = [part for node in nodes if not isinstance(node, _DEFINITIONS) for part in _calls_in(node)]
+    with_arguments = {called(call) for call in calls if call.args}  # helpers, whatever their names
+    no_tests = with_arguments.union(functions)
+    candidates = [node for node in nodes if not (isinstance(node, ast.FunctionDef) and node.name in no_tests)]
+    targets = {node: found for node in candidates if (found := _tests_in(node))}
+    statements = _without_runners([Statement(node) for node in nodes if node not in targets], targets, functions)
+    helpers = {own.name for own in statements if own.checks and own.name}
     tainted = set(functions)
     for own in statements:
-        if not own.defines:
+        if not own.name:
             own.checks |= not helpers.isdisjoint(own.reads)
             if not own.checks and not tainted.isdisjoint(own.reads):
                 own.uses_program = True
                 tainted |= own.writes
-    support = [own for own in statements if own.defines or not own.checks]
-    tests, before = [], 0
+    tests = []
+    support: list[Statement] = []
     for own in statements:
-        if own.defines:
-            tests += [Test(_lines(node), _needed(support, own, functions), path) for node, path in _targets(own.node)]
-        elif own.checks:
-            tests.append(Test(_lines(own.node), [*_needed(support[:before], own, functions), own]))
-        before += own.defines or not own.checks
-    return tests
+        if own.checks and not own.name:
+            tests.append(Test(_lines(own.node), [*_needed(support, own, functions), own]))
+        else:
+            support.append(own)
+    for node, members in targets.items():
+        for member in members:
+            own = Statement(_with_only(node, member, members))
+            path = (own.name,) if member is node else (own.name, member.name)
+            before = [other for other in support if other.node.lineno < node.lineno]
+            bases = [
+                Statement(_with_only(other, None, rest)) for other, rest in targets.items() if _is_base(other, node)
+            ]
+            kept = _needed([*before, *bases, own, *support[len(before) :]], own, functions)
+            tests.append(Test(_lines(member), kept, path))
+    return sorted(tests, key=lambda test: test.lines)
 
 
-def _targets(node: Any) -> Iterator[tuple[Any, tuple[str, ...]]]:
-    is_class = isinstance(node, ast.ClassDef)
-    names = set()
-    for member in node.body if is_class else [node]:
-        if isinstance(member, ast.FunctionDef) and member.name.startswith("test") and not is_fixture(member):
-            member.name += f"_{member.lineno}" * (member.name in names)  # or it would hide the earlier one
-            names.add(member.name)
-            yield member, (node.name, member.name) if is_class else (member.name,)
+def _tests_in(node: ast.stmt) -> list[ast.FunctionDef]:
+    members = node.body if isinstance(node, ast.ClassDef) else [node]
+    return [
+        own for own in members if isinstance(own, ast.FunctionDef) and own.name[:4] == "test" and not is_fixture(own)
+    ]
 
 
-def is_fixture(function: ast.FunctionDef) -> bool:
-    return any("fixture" in _called(decorator) for decorator in function.decorator_list)
+def _with_only(node: Any, test: ast.stmt | None, tests: Collection[ast.stmt]) -> ast.stmt:
+    """No test can spoil another, and two of one name both run."""
+    if isinstance(node, ast.ClassDef):
+        node = copy(node)
+        kept = [member for member in node.body if member is test or member not in tests]
+        node.body = kept or [ast.Pass(**place_of(node))]
+    return node
+
+
+def _is_base(node: Any, of: ast.stmt) -> bool:
+    return isinstance(of, ast.ClassDef) and node.lineno < of.lineno and node.name in map(called, of.bases)
+
+
+def _without_runners(statements: list[Statement], tests: Iterable[Any], functions: Collection[str]) -> list[Statement]:
+    """Leaves out what only starts tests, such as `unittest.main()` or a loop over them."""
+    starters = ({node.name for node in tests} | {"TextTestRunner", "main"}).difference(functions)
+    kept = []
+    for own in statements:
+        binds = {own.name} if own.name else own.writes
+        if (own.reads - own.writes) & starters and (own.name or not own.checks):
+            starters |= binds
+        elif not (isinstance(own.node, ast.Expr) and called(own.node.value).startswith("sys.path.")):
+            starters -= binds
+            kept.append(own)
+    return kept
 
 
 def _needed(support: list[Statement], test: Statement, functions: Collection[str]) -> list[Statement]:
-    """Leaves out other tests' calls of the program, and any later definition that would hide this test."""
-    name = getattr(test.node, "name", None)
+    """Leaves out other tests' calls of the program."""
     wanted = test.reads.difference(functions)
     kept = []
     for own in reversed(support):
@@ -103,30 +140,19 @@ def _needed(support: list[Statement], test: Statement, functions: Collection[str
             if wanted.isdisjoint(own.writes or own.reads):  # a bare call may change its arguments
                 continue
             wanted = (wanted - own.writes) | own.reads.difference(functions)
-        if own is test or not (own.defines and getattr(own.node, "name", None) == name):
-            kept.append(own)
+        kept.append(own)
     return kept[::-1]
 
 
-def _only_runs_tests(node: ast.stmt) -> bool:
-    if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
-        return False
-    called = _called(node.value)
-    return called.startswith(_RUNNERS) or (called.startswith("test") and not node.value.args)
+def _calls_in(node: ast.stmt) -> list[ast.Call]:
+    return [] if isinstance(node, ast.Assert) else [part for part in ast.walk(node) if isinstance(part, ast.Call)]
 
 
-def _called(node: ast.expr) -> str:
-    node = node.func if isinstance(node, ast.Call) else node
-    return f"{_called(node.value)}.{node.attr}" if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+def _drop_message(call: ast.Call, method: str) -> None:
+    """It is no part of the verdict, and may be put together in any way."""
+    del call.args[1 if method in UNARY_ASSERTS else 3 if "Almost" in method else 2 :]
+    call.keywords = [keyword for keyword in call.keywords if keyword.arg != "msg"]
 
 
 def _lines(node: Any) -> tuple[int, int]:
     return first_line(node), node.end_lineno
-
-
-def first_line(node: Any) -> int:
-    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-
-
-def is_main_guard(node: ast.stmt) -> TypeGuard[ast.If]:
-    return isinstance(node, ast.If) and "__main__" in ast.dump(node.test)

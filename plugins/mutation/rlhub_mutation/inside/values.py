@@ -85,6 +85,7 @@ _KINDS: dict[str, _Kind] = {
         lambda parts: namedtuple(parts[0], parts[1])(*parts[2:]),
     ),
 }
+DATA_TYPES = [kind for kind, _, _ in _KINDS.values() if kind not in (type, ())]
 _NAMES = {kind: name for name, (kind, _, _) in _KINDS.items()}
 
 

@@ -15,7 +15,7 @@ WRITERS = (
     words("list tuple set frozenset dict range int float complex str bytes bytearray bool len type pytest.approx")
     | words("Counter OrderedDict defaultdict deque", "collections.")
     | words("date datetime time timedelta", "datetime.")
-    | words("fractions.Fraction decimal.Decimal pytest.param")
+    | words("fractions.Fraction decimal.Decimal pytest.param copy.copy copy.deepcopy")
 )
 """These only write a value down in another form."""
 ARITHMETIC = words("abs round pow divmod ord chr") | frozenset(
@@ -30,7 +30,8 @@ CONSTANTS = (
     | frozenset(f"string.{name}" for name in string.__all__ if isinstance(getattr(string, name), str))
     | words("sys.maxsize")
 )
-SPECIAL = words("print classmethod unittest.TestCase")
+SPECIAL = words("print map object super classmethod staticmethod unittest.TestCase")
+"""Each has one use, and may not be passed around."""
 
 FIELDS = words("real imag numerator denominator year month day hour minute second days seconds value exception args")
 METHODS = words(
