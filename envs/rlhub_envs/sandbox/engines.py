@@ -76,8 +76,8 @@ def bubblewrap(image: str | None, memory: int, processes: int) -> Launch:
 
 def _image(name: str | None) -> str:
     """By default one made from this Python, which needs no download and behaves as bubblewrap does."""
-    _docker("version")
     if name or sys.platform != "linux":
+        _docker("version")
         return name or PUBLIC_IMAGE
     stamps = {inside: [str(source), source.stat().st_mtime] for inside, source in python_files().items()}
     name = f"rlhub-sandbox:{digest(sys.version, stamps)}"

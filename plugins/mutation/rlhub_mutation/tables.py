@@ -40,6 +40,7 @@ def _problem(row: dict[str, Any]) -> Problem:
     prompt, solution, tests, assertion = (
         _text(row, name) for name in ("prompt", "canonical_solution", "test", "assertion")
     )
+    prompt = prompt.lstrip()
     stub: list[ast.stmt] = []
     with suppress(SyntaxError):  # it is in plain words
         stub = ast.parse(prompt + "\n" * (not prompt.endswith("\n")) + "    pass" * prompt.rstrip().endswith(":")).body
