@@ -11,7 +11,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
-collect_ignore = [] if find_spec("verl") else ["tests/verl"]
+collect_ignore = [] if find_spec("ray") else ["tests/verl"]
 
 
 def pytest_addoption(parser):
@@ -36,7 +36,7 @@ def attempts_to_leave():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("verl"):
-        if not find_spec("verl") or Path("/proc/net/route").read_text().count("\n") > 1:
+        if not find_spec("ray") or Path("/proc/net/route").read_text().count("\n") > 1:
             pytest.skip("Ray is started only by `make test-verl`, which leaves it no network")
         item.attempts = attempts_to_leave()
     return (yield)

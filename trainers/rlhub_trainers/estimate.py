@@ -35,7 +35,7 @@ class Estimate:
 
 def estimate(recipe: Recipe, hardware: Hardware, tasks: Sequence[Task], *, reference: bool) -> Estimate:
     source = find_model(str(recipe.model), as_adapters=False)
-    model, tokenizer = load_outline(source)
+    model, tokenizer = load_outline(source, fetch=False)
     chat = chat_for(model.config, model.generation_config, tokenizer, recipe.sampling)
     config, size = model.config.get_text_config(), model.num_parameters()
     if recipe.lora:

@@ -87,7 +87,7 @@ class Backend(Protocol):
 def backend_class(name: str) -> type[Backend]:
     if name not in _BACKENDS:
         raise UsageError(f"there is no backend {name!r}; {suggest(name, _BACKENDS)}")
-    if name == "verl" and not find_spec("verl"):
+    if name == "verl" and not all(map(find_spec, ("verl", "ray"))):
         raise UsageError("the verl backend needs verl; install rlhub's `verl` extra, or `vllm` on a machine with GPUs")
     if missing := [package for package in ("torch", "transformers", "peft") if not find_spec(package)]:
         raise UsageError(

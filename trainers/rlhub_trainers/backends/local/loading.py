@@ -58,14 +58,18 @@ def load_model(source: str, dtype: torch.dtype, share_prompts: bool, *, merge: b
     return model.eval(), tokenizer, shared
 
 
-def load_outline(source: str) -> tuple[Any, Any]:
-    """The model with shapes in place of weights, and its tokenizer. Its files are fetched all the same."""
+def load_outline(source: str, *, fetch: bool) -> tuple[Any, Any]:
+    """The model with shapes in place of weights, and its tokenizer. `fetch` works only on verl's transformers."""
     with _loading(source):
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         while base := base_of_adapters(source):
             source = base
-        options = {"device_map": "meta", "dtype": torch.float32, "trust_remote_code": False}
-        return transformers.AutoModelForCausalLM.from_pretrained(source, **options), tokenizer
+        options = {"dtype": torch.float32, "trust_remote_code": False}
+        if fetch:  # the files of its weights and its generation config too
+            return transformers.AutoModelForCausalLM.from_pretrained(source, device_map="meta", **options), tokenizer
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        with torch.device("meta"):
+            return transformers.AutoModelForCausalLM.from_config(config, **options), tokenizer
 
 
 def chat_for(config: Any, generation_config: Any, tokenizer: Any, sampling: Sampling) -> Chat:

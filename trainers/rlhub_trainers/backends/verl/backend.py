@@ -154,7 +154,7 @@ class VerlBackend:
         source = find_model(str(recipe.model), as_adapters=False)
         if base_of_adapters(source):
             raise UsageError(f"{recipe.model} holds only adapters; for verl, pass a finished run or a merged model")
-        outline, tokenizer = load_outline(source)
+        outline, tokenizer = load_outline(source, fetch=True)
         self.chat = chat_for(outline.config, outline.generation_config, tokenizer, recipe.sampling)
         if recipe.gradient_checkpointing:
             recompute_layers(outline)
