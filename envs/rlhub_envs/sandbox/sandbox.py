@@ -63,6 +63,21 @@ class Sandbox(Options):
 
         The module and the others of its package travel as source, and are imported once for all jobs.
         """
+        if result := self._attempt(function, payload):
+            return result
+        control = self._attempt(_SCRIPT, ["", ""])
+        if not control or control.code:
+            raise RunError("the sandbox starts, but ends on any job; try another sandbox.engine")
+        return Result(-9, stderr="the job ended its sandbox")
+
+    def python(self, function: str = _SCRIPT) -> str:
+        """The version of Python inside. It starts a sandbox, so call it to be refused early."""
+        connection = self._take(function)
+        self._idle(function).append(connection)
+        return connection.python
+
+    def _attempt(self, function: str, payload: Any) -> Result | None:
+        """None if the sandbox ended during the job, and a new one did too."""
         request = json.dumps(payload).encode()
         if len(request) > self.memory_mb * 2**18:
             raise ValueError(f"a job's input is {len(request):,} bytes, over a quarter of the sandbox's memory_mb")
@@ -75,15 +90,7 @@ class Sandbox(Options):
                 texts = stdout.decode(errors="replace"), stderr.decode(errors="replace")
                 emitted = json.loads(b"[%b]" % results.rpartition(b"\n")[0].replace(b"\n", b","))
                 return Result(ending["code"], ending["limit"], *texts, emitted, ending["seconds"])
-        if payload == ["", ""] or self.run("").code:
-            raise RunError("the sandbox starts, but ends on any job; try another sandbox.engine")
-        return Result(-9, stderr="the job ended its sandbox")
-
-    def python(self, function: str = _SCRIPT) -> str:
-        """The version of Python inside. It starts a sandbox, so call it to be refused early."""
-        connection = self._take(function)
-        self._idle(function).append(connection)
-        return connection.python
+        return None
 
     def _idle(self, function: str) -> list[Connection]:
         return _idle[os.getpid(), function, self]

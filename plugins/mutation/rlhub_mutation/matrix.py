@@ -13,13 +13,15 @@ from rlhub_envs.sandbox import Sandbox
 from .inside.mutants import mutant_source
 from .jobs import MUTATE, complete
 
+MAX_TESTS = 20
+
 
 class Mutating(Options):
     sandbox: Sandbox = Field(default_factory=Sandbox)
     """Where code runs, and its limits."""
     max_mutants: int = Field(100, ge=1, le=10_000)
     """A function with more gets a seeded sample, the same for every reply."""
-    max_tests: int = Field(20, ge=1, le=1000)
+    max_tests: int = Field(MAX_TESTS, ge=1, le=1000)
     """Later tests are not run, and count as killing nothing."""
     seed: int = 0
     """For the sample of mutants."""

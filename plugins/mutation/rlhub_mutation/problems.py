@@ -9,6 +9,8 @@ from pydantic import Field
 
 from rlhub import Environment, Fenced, Task
 
+ANSWER = Fenced("python")
+
 
 @dataclass
 class Problem:
@@ -30,7 +32,7 @@ class Problem:
     from_python: bool = False
 
     def shown(self) -> str:
-        return Fenced("python").wrap(self.statement.strip()) if self.is_code else self.statement.strip()
+        return ANSWER.wrap(self.statement.strip()) if self.is_code else self.statement.strip()
 
 
 def plain_asserts(nodes: list[ast.stmt], entry_point: str, alias: str | None = None) -> list[str]:
@@ -46,7 +48,7 @@ def plain_asserts(nodes: list[ast.stmt], entry_point: str, alias: str | None = N
 
 
 class CodeEnvironment(Environment):
-    answer = Fenced("python")
+    answer = ANSWER
 
     timeout: float = Field(300.0, gt=0, le=86_400)
     """Seconds on the clock for one reply. The sandbox's own limits come long before."""

@@ -19,7 +19,7 @@ from rlhub.recipes import build_environments, load_recipe
 from rlhub.tally import mean, rate_interval
 from rlhub_envs.sandbox import Sandbox
 
-from .matrix import Mutating
+from .matrix import MAX_TESTS
 from .solving import judge
 
 Replies = str | Path | Iterable[Mapping[str, Any]]
@@ -61,7 +61,7 @@ def _passes(sandbox: Sandbox, code: dict[str, list[str | None]], parsed: str, ta
     passed = {}
     for solution in filter(None, set(code.get(task.id, ()))):
         with suppress(Invalid):
-            passed[solution] = judge(sandbox, task, solution, tests=parsed, max_tests=Mutating().max_tests)["passed"]
+            passed[solution] = judge(sandbox, task, solution, tests=parsed, max_tests=MAX_TESTS)["passed"]
     return Score(0, parts={str(place): passed.get(own or "", 0) for place, own in enumerate(code.get(task.id, ()))})
 
 

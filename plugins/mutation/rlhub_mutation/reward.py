@@ -7,12 +7,12 @@ from itertools import accumulate, count, islice
 
 from pydantic import Field
 
-from rlhub import Episode, Fenced, Invalid, Reward, Score, Span, Turn, bounded
+from rlhub import Episode, Invalid, Reward, Score, Span, Turn, bounded
 
 from .matrix import KillMatrix, Mutating, Row, equivalent, measure
+from .problems import ANSWER
 
 FLOOR = -1.0
-ANSWER = Fenced("python")
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 

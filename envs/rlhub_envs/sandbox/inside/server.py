@@ -25,6 +25,7 @@ from .usage import Usage
 LOOK_SECONDS = 0.05
 MAX_RESULT_BYTES = 64 * 2**20
 _OPEN_FILES = 256
+_WAKING = (signal.SIGALRM, signal.SIGCHLD)
 
 
 def serve(settings: dict[str, Any]) -> NoReturn:
@@ -38,7 +39,7 @@ def serve(settings: dict[str, Any]) -> NoReturn:
     module, _, name = settings["function"].partition(":")
     server = _Server(getattr(import_module(module), name), settings)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 gets only the signals that it has a handler for
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    signal.pthread_sigmask(signal.SIG_BLOCK, _WAKING)
     gc.freeze()
     _answer({"python": sys.version.split()[0]})
     while header := os.read(0, 8):
@@ -106,7 +107,6 @@ class _Server:
 
     def _watch(self, job: int) -> dict[str, Any]:
         usage, reaped, code, limit = Usage(), 0.0, None, None
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
         signal.setitimer(signal.ITIMER_REAL, LOOK_SECONDS, LOOK_SECONDS)
         with suppress(ChildProcessError):  # which comes when no process is left
             while True:
@@ -118,7 +118,7 @@ class _Server:
                 reaped += used.ru_utime + used.ru_stime if pid else 0
                 if pid == job:
                     code = os.waitstatus_to_exitcode(status)
-                elif not ending and signal.sigwaitinfo([signal.SIGALRM, signal.SIGCHLD]).si_signo == signal.SIGALRM:
+                elif not ending and signal.sigwaitinfo(_WAKING).si_signo == signal.SIGALRM:
                     if select.select([0], [], [], 0)[0]:
                         os._exit(0)  # the host is gone, and with process 1 everything here ends
                     usage.look(LOOK_SECONDS)
